@@ -1,0 +1,234 @@
+"""The torch back end. It is imported only once the user has imported torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses import FakeTensor
+
+from . import dtypes
+from .interface import Array, Shape
+
+NAME = "torch"
+ARRAY_TYPE = torch.Tensor
+
+is_compiling = torch.compiler.is_dynamo_compiling
+
+_NAMES = {
+    dtype: str(dtype).removeprefix("torch.")
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+# torch stores these but lacks most kernels for them. Their bits move as well in the signed twin.
+_SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def is_traced(x: Array) -> bool:
+    return (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or x.is_meta
+        or isinstance(x, FakeTensor)
+        or (torch._C._len_torch_dispatch_stack() > 0 and torch.compiler.is_compiling())
+    )
+
+
+def to_numpy(x: Array) -> Array:
+    if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
+        x = x.float()
+    return x.numpy(force=True)
+
+
+def from_numpy(x: Array) -> Array:
+    """A tensor that shares the array's memory, unless torch cannot do so safely."""
+    if x.dtype.name == "bfloat16":
+        return from_numpy(x.view(np.int16)).view(torch.bfloat16)
+    flags = x.flags
+    strides_fit = all(step >= 0 and step % x.itemsize == 0 for step in x.strides)
+    if not (flags.writeable and flags.aligned and x.dtype.isnative and strides_fit):
+        x = np.array(x, dtype=x.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(x)
+
+
+def share_all(arrays: Sequence[Array]) -> list[Array] | None:
+    """Fast `from_numpy` for ordinary arrays; None if one of them needs care."""
+    try:
+        tensors = [torch.from_numpy(x) for x in arrays if x.flags.behaved]
+    except (TypeError, ValueError):
+        return None
+    return tensors if len(tensors) == len(arrays) else None
+
+
+def asarray(x: Any, like: Array) -> Array:
+    if isinstance(x, torch.Tensor):
+        return x.to(like.device)
+    if isinstance(x, (np.ndarray, np.generic)) and not is_compiling():
+        return from_numpy(np.asarray(x)).to(like.device)
+    return torch.tensor(x, device=like.device)
+
+
+def dtype_name(x: Array) -> str:
+    return _NAMES[x.dtype]
+
+
+def nearest_dtype(name: str) -> str:
+    return name
+
+
+def astype(x: Array, name: str) -> Array:
+    return x.to(DTYPES[name])
+
+
+def detach(x: Array) -> Array:
+    return x.detach()
+
+
+def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
+    dtype = like.dtype if name is None else DTYPES[name]
+    return torch.full(shape, 0 if value is None else value, dtype=dtype, device=like.device)
+
+
+def arange(size: int, like: Array) -> Array:
+    return torch.arange(size, device=like.device)
+
+
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    return x.expand(shape)
+
+
+def concatenate(arrays: Sequence[Array], axis: int) -> Array:
+    return torch.cat(arrays, axis)  # type: ignore[arg-type]
+
+
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    return torch.stack(arrays, axis)  # type: ignore[arg-type]
+
+
+def _signed(x: Array) -> Array:
+    return x.view(_SIGNED_TWINS[x.dtype])
+
+
+def where(condition: Array, a: Array, b: Array) -> Array:
+    if a.dtype in _SIGNED_TWINS:
+        return torch.where(condition, _signed(a), _signed(b)).view(a.dtype)
+    return torch.where(condition, a, b)
+
+
+def reduce(op: str, x: Array, axis: int) -> Array:
+    if op in ("max", "min"):
+        return x.amax(axis) if op == "max" else x.amin(axis)
+    return getattr(x, op)(axis)
+
+
+def take_along(x: Array, positions: Array, axis: int) -> Array:
+    if x.dtype in _SIGNED_TWINS:
+        return take_along(_signed(x), positions, axis).view(x.dtype)
+    shape = (*x.shape[:axis], positions.shape[axis], *x.shape[axis + 1 :])
+    return x.gather(axis, positions.expand(shape))
+
+
+def _is_reversed(part: Any) -> bool:
+    return isinstance(part, slice) and part.step is not None and part.step < 0
+
+
+def _with_axes(parts: tuple[Any, ...]) -> list[tuple[Any, int]]:
+    """Each part with the axis that it indexes."""
+    pairs, axis = [], 0
+    for part in parts:
+        pairs.append((part, axis))
+        axis += part is not None
+    return pairs
+
+
+def _as_numpy_would(parts: Sequence[Any], like: Array) -> tuple[Any, ...]:
+    """Beside an array, NumPy treats an int as one more array, which moves the result's axes."""
+    if not any(isinstance(part, torch.Tensor) for part in parts):
+        return tuple(parts)
+    arrays = [asarray(part, like) if isinstance(part, int) else part for part in parts]
+    # torch would read a 0-d index on the host, which cannot be traced.
+    return tuple(p[None] if isinstance(p, torch.Tensor) and not p.ndim else p for p in arrays)
+
+
+def _scalar_axis(parts: Sequence[Any]) -> int | None:
+    """Where `_as_numpy_would` adds an axis of size 1: it does if all tensors are 0-d."""
+    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
+    if not tensors or any(part.ndim for part in tensors):
+        return None
+    at = [i for i, part in enumerate(parts) if isinstance(part, (int, torch.Tensor))]
+    return at[0] if at[-1] - at[0] == len(at) - 1 else 0
+
+
+def index(x: Array, parts: tuple[Any, ...]) -> Array:
+    if x.dtype in _SIGNED_TWINS:
+        return index(_signed(x), parts).view(x.dtype)
+    forward = []
+    for part, axis in _with_axes(parts):
+        if _is_reversed(part):
+            start, stop, step = part.indices(x.shape[axis])
+            count = max(0, (start - stop - step - 1) // -step)
+            ascending = slice(start + (count - 1) * step, start + 1, -step) if count else slice(0)
+            x = x[(slice(None),) * axis + (ascending,)].flip(axis)
+        forward.append(slice(None) if _is_reversed(part) else part)
+    out = x[_as_numpy_would(forward, x)]
+    extra = _scalar_axis(forward)
+    return out if extra is None else out.squeeze(extra)
+
+
+def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+    if x.dtype in _SIGNED_TWINS:
+        return put(_signed(x), parts, _signed(value)).view(x.dtype)
+    flipped, forward = [], []
+    for part, axis in _with_axes(parts):
+        if _is_reversed(part):
+            start, stop, step = part.indices(x.shape[axis])
+            last = x.shape[axis] - 1
+            flipped.append(axis)
+            forward.append(slice(last - start, last - stop, -step))
+        else:
+            forward.append(part)
+    extra = _scalar_axis(forward)
+    if extra is not None:
+        value = value.expand(index(x, parts).shape).unsqueeze(extra)
+    source = x.flip(flipped) if flipped else x
+    where_to = _as_numpy_would(forward, x)
+    # Under vmap, the copy must be batched if the value or an index is, or the write fails.
+    seed = value.new_zeros(())
+    for part in where_to:
+        if isinstance(part, torch.Tensor):
+            seed = seed + part.new_zeros((), dtype=x.dtype)
+    out = (seed + x.new_zeros(())).new_empty(x.shape).copy_(source)
+    out[where_to] = value
+    return out.flip(flipped) if flipped else out
+
+
+def take_rows(arrays: Sequence[Array], rows: Any) -> list[Array] | None:
+    if type(rows) is np.ndarray and rows.dtype.kind == "i":
+        rows = from_numpy(rows)
+    if type(rows) is not torch.Tensor or rows.ndim != 1 or rows.dtype is not torch.int64:
+        return None
+    if not rows.is_cpu or not arrays[0].numel():
+        return None
+    try:
+        return [x.index_select(0, rows) for x in arrays]
+    except (IndexError, RuntimeError):  # Negative or out of range: the general path decides.
+        return None
+
+
+def quick_stack(tensors: Sequence[Array]) -> Array | None:
+    """`stack` for tensors that agree in every way; None for any others."""
+    if len({x.dtype for x in tensors}) > 1:
+        return None
+    try:
+        return stack(tensors, 0)
+    except RuntimeError:
+        return None
+
+
+def is_generator(rng: Any) -> bool:
+    return isinstance(rng, torch.Generator)
+
+
+def permutation(size: int, rng: torch.Generator) -> Array:
+    return to_numpy(torch.randperm(size, generator=rng, device=rng.device))

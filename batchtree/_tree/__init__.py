@@ -1,0 +1,1 @@
+"""The node protocol, the tree engine on optree, and paths."""

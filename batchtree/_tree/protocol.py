@@ -1,0 +1,155 @@
+"""What the code below the public classes knows about nodes: how to read and how to make one.
+
+Every node keeps its children in its instance `__dict__`, in flattening order. Nothing here calls a
+method on a node, since a field of the same name would hide it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+Tree: TypeAlias = Any
+Key: TypeAlias = str | int
+Path: TypeAlias = tuple[Key, ...]
+N = TypeVar("N", bound="Node")
+
+MAX_DEPTH = 64
+
+
+class Node:
+    """A pytree node of this package."""
+
+    __slots__ = ("__dict__", "__weakref__", "_batchtree_flat")
+
+
+class BatchNode(Node):
+    """Named fields, in sorted order."""
+
+    __slots__ = ()
+    #: The fields that a subclass must have.
+    _batchtree_declared: ClassVar[tuple[str, ...]] = ()
+
+
+class WrapperNode(Node):
+    """`values`, and a marker leaf that says which of them are present."""
+
+    __slots__ = ()
+    values: Any
+
+
+class RaggedNode(WrapperNode):
+    __slots__ = ()
+    lengths: Any
+
+
+class MaskedNode(WrapperNode):
+    __slots__ = ()
+    valid: Any
+
+
+class StaticNode(Node):
+    __slots__ = ()
+    value: Any
+
+
+#: The public class of each kind. The classes enter themselves, so imports run one way.
+PUBLIC: dict[str, Any] = {}
+
+
+def make_node(cls: type[N], keys: Iterable[str], children: Iterable[Any]) -> N:
+    """A node with exactly these children, in this order, with no conversion or check."""
+    node = object.__new__(cls)
+    fields = node.__dict__
+    for key, child in zip(keys, children):
+        fields[key] = child
+    return node
+
+
+def make_batch(fields: dict[str, Any], cls: type | None = None) -> Any:
+    """A Batch; of the class `cls` if the fields include all that it declares."""
+    keeps_class = (
+        cls is not None
+        and issubclass(cls, BatchNode)
+        and all([name in fields for name in cls._batchtree_declared])
+    )
+    keys = sorted(fields)
+    return make_node(
+        cls if cls and keeps_class else PUBLIC["Batch"], keys, [fields[key] for key in keys]
+    )
+
+
+def make_ragged(values: Tree, lengths: Any) -> Any:
+    return make_node(PUBLIC["Ragged"], ("values", "lengths"), (values, lengths))
+
+
+def make_masked(values: Tree, valid: Any) -> Any:
+    return make_node(PUBLIC["Masked"], ("values", "valid"), (values, valid))
+
+
+def make_tuple(cls: type, items: Sequence[Any]) -> Any:
+    if cls is tuple or cls is list:
+        return cls(items)
+    return cls(*items) if hasattr(cls, "_fields") else cls(items)
+
+
+def marker_of(node: WrapperNode) -> Any:
+    """The `lengths` of a Ragged or the `valid` of a Masked. Its shape is the batch shape."""
+    return node.lengths if isinstance(node, RaggedNode) else node.__dict__["valid"]
+
+
+def rewrap(node: WrapperNode, values: Tree, marker: Any) -> Any:
+    return make_node(type(node), node.__dict__, (values, marker))
+
+
+def children_of(tree: Tree) -> dict[Any, Tree] | None:
+    """The children of a Batch or tuple by key, for reading; None for anything else.
+
+    Raw `tree_map` can leave dicts and lists inside a tree, so those count too.
+    """
+    if isinstance(tree, BatchNode):
+        return tree.__dict__
+    if isinstance(tree, (tuple, list)):
+        return dict(enumerate(tree))
+    return {key: tree[key] for key in sorted(tree)} if isinstance(tree, dict) else None
+
+
+def with_children(like: Tree, children: dict[Any, Tree]) -> Tree:
+    """A container like `like` with these children. A tuple gets None where one is left out."""
+    if isinstance(like, (tuple, list)):
+        return make_tuple(type(like), [children.get(i) for i in range(len(like))])
+    return make_batch(children, type(like))
+
+
+def map_children(fn: Callable[[Any, Tree], Tree], tree: Tree) -> Tree:
+    """A Batch or tuple with each child replaced by `fn(key, child)`."""
+    children = children_of(tree) or {}
+    return with_children(tree, {key: fn(key, child) for key, child in children.items()})
+
+
+def is_constant(tree: Tree) -> bool:
+    """Whether `tree` is None or a Static: an end of the tree that is not a leaf."""
+    return tree is None or isinstance(tree, StaticNode)
+
+
+def is_leaf(tree: Tree) -> bool:
+    return tree is not None and not isinstance(tree, (Node, tuple, list, dict))
+
+
+def static_key(value: Any) -> tuple[Any, ...]:
+    """What a Static is compared by: type and value, inside tuples too."""
+    if isinstance(value, tuple):
+        return (type(value), value, tuple(static_key(item) for item in value))
+    return (type(value), value)
+
+
+def kind_name(tree: Tree) -> str:
+    """What `tree` is, for error messages."""
+    if tree is None:
+        return "None"
+    if isinstance(tree, StaticNode):
+        return f"Static({tree.value!r})"
+    if isinstance(tree, tuple):
+        return f"a {type(tree).__name__} of {len(tree)}"
+    if is_leaf(tree) and getattr(tree, "shape", None):
+        return f"an array of shape {tuple(tree.shape)}"
+    name = type(tree).__name__
+    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
