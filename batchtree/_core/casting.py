@@ -1,0 +1,209 @@
+"""Dtype changes that never alter a value unannounced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, dtypes
+from .._tree.paths import show
+from .._tree.protocol import Path
+
+#: Names the i-th of several values in an error, such as "row 7".
+NameOf: TypeAlias = Callable[[int], str]
+
+
+def same_values(a: Array, b: Array) -> Array:
+    """Where two NumPy arrays are exactly equal, whatever their dtypes. NaN equals NaN."""
+    same = (a == b) | ((a != a) & (b != b))
+    for whole, other in ((a, b), (b, a)):
+        if whole.dtype.kind in "iu" and whole.itemsize == 8 and other.dtype.kind in "fc":
+            # `==` rounded the integers to float64, so compare as integers too.
+            real = other.real.astype(np.float64)
+            with np.errstate(invalid="ignore"):
+                same &= (real.astype(whole.dtype) == whole) & (real < np.iinfo(whole.dtype).max)
+    return same
+
+
+def _always_exact(source: str, target: str) -> bool:
+    if source in ("int64", "uint64"):
+        return False
+    return dtypes.promote(source, target) == target
+
+
+def cast_exactly(x: Array, name: str, path: Path, fix: str, name_of: NameOf | None = None) -> Array:
+    """`x` as a numeric dtype. Floats may round; any other change of value raises.
+
+    Traced values cannot be checked, so they take only float casts and promotions.
+    """
+    backend = backends.of(x)
+    source, name = backend.dtype_name(x), backend.nearest_dtype(name)
+    if source == name:
+        return x
+    if _always_exact(source, name):
+        return backend.astype(x, name)
+    source_kind, kind = dtypes.kind(source), dtypes.kind(name)
+    if not dtypes.is_number(source) or (source_kind == "c" and kind != "c"):
+        raise TypeError(f"{show(path)} has dtype {source}, which cannot become {name}. {fix}")
+    rounds = source_kind in "fc" and kind in "fc"
+    if backends.is_traced(x):
+        promoted = dtypes.promote(source, name)
+        if not rounds and (promoted is None or backend.nearest_dtype(promoted) != name):
+            raise TypeError(
+                f"{show(path)} has dtype {source}, and under tracing its values cannot be checked "
+                f"to fit {name}. Cast it yourself first."
+            )
+        return backend.astype(x, name)
+    before = backends.host(x)
+    with np.errstate(invalid="ignore", over="ignore"):
+        # Checked on the host, since inside jax.jit even a constant's cast is traced.
+        after = before.astype(name) if name in dtypes.NATIVE else backend.astype(x, name)
+    checked = backends.host(after)
+    if checked.dtype.kind == "V":
+        checked = checked.astype(np.float32)
+    changed = (
+        np.isfinite(before) & ~np.isfinite(checked) if rounds else ~same_values(before, checked)
+    )
+    if changed.any():
+        at = tuple(np.argwhere(changed)[0])
+        where = f" in {name_of(int(at[0]))}" if name_of and at else ""
+        raise ValueError(
+            f"{show(path)} holds {before[at].item()!r}{where}, which {name} cannot represent. {fix}"
+        )
+    return after if backend is backends.NUMPY else backend.astype(x, name)
+
+
+def cast_like(x: Array, target: Array, path: Path) -> Array:
+    """`x`, to be written into `target`: in its dtype, with no value changed."""
+    name = backends.dtype_name(target)
+    fix = "Cast the value, or give the field a wider dtype."
+    if dtypes.is_number(name):
+        return cast_exactly(x, name, path, fix)
+    if x.dtype == target.dtype:
+        return x
+    if name == "object":
+        return as_objects(x)
+    kind = target.dtype.kind
+    if kind != "V" and (x.dtype.kind in (kind, "O") or {kind, x.dtype.kind} == {"T", "U"}):
+        cast = x.astype(target.dtype)
+        if same_values(cast, x).all():
+            return cast
+    raise ValueError(f"{show(path)} has dtype {target.dtype}, which cannot hold {x!r}. {fix}")
+
+
+def as_objects(x: Array) -> Array:
+    if x.dtype.kind in "Mm":  # astype would turn nanoseconds into bare integers.
+        return np.fromiter(x.flat, object, x.size).reshape(x.shape)
+    return x.astype(object, copy=False)
+
+
+def library_mismatch(path: Path, a: Any, a_name: str, b: Any, b_name: str) -> TypeError:
+    first, second = backends.of(a).NAME, backends.of(b).NAME
+    return TypeError(
+        f"{show(path)} is a {first} value in {a_name} but a {second} value in {b_name}. Convert "
+        f"one with bt.to_{first} or bt.to_{second}."
+    )
+
+
+def in_one_library(leaves: Sequence[Any], path: Path, name_of: NameOf) -> list[Array]:
+    """The leaves as arrays of one library. Python numbers take that of the others."""
+    arrays = [(i, x) for i, x in enumerate(leaves) if not is_python_number(x)]
+    first_at, first = arrays[0] if arrays else (0, leaves[0])
+    backend = backends.of(first)
+    for i, leaf in arrays:
+        if backends.of(leaf) is not backend:
+            raise library_mismatch(path, first, name_of(first_at), leaf, name_of(i))
+        if backend.NAME == "torch" and leaf.device != first.device:
+            raise ValueError(
+                f"{show(path)} is on {first.device} in {name_of(first_at)} but on "
+                f"{leaf.device} in {name_of(i)}. Move one with bt.to_torch(tree, device=...)."
+            )
+    return [
+        number_beside(x, first, path) if is_python_number(x) else backends.as_array(x)
+        for x in leaves
+    ]
+
+
+def is_python_number(leaf: Any) -> bool:
+    return isinstance(leaf, backends.PYTHON_NUMBERS) and not isinstance(leaf, np.generic)
+
+
+def number_beside(number: Any, like: Any, path: Path) -> Array:
+    """A Python or NumPy number as a 0-d array in the library of `like`."""
+    backend = backends.of(like)
+    if backend is backends.NUMPY:
+        return np.asarray(number)
+    if isinstance(number, np.generic):
+        name, number = number.dtype.name, number.item()
+    else:
+        name = python_dtype(number)
+    name = backend.nearest_dtype(name)
+    return backend.full((), fit_number(number, name, path, "The number"), like, name)
+
+
+def python_dtype(number: Any) -> str:
+    if isinstance(number, int):
+        return "bool" if isinstance(number, bool) else "int64"
+    return "float64" if isinstance(number, float) else "complex128"
+
+
+def fit_number(number: Any, name: str, path: Path, role: str) -> Any:
+    """A Python number as the dtype will hold it, or an error. It reads no array, so it traces."""
+    kind = dtypes.kind(name)
+    if isinstance(number, backends.PYTHON_NUMBERS) and kind == "c":
+        return number
+    if isinstance(number, (int, float)):
+        low, high = dtypes.LIMITS.get(name, (-float("inf"), float("inf")))
+        if kind == "f":
+            if low <= number <= high or number != number or abs(number) == float("inf"):
+                return float(number)
+        elif low <= number <= high and number == int(number):
+            return bool(number) if kind == "b" else int(number)
+    raise ValueError(
+        f"{role} {number!r} does not fit {show(path)}, which has dtype {name}. Use a value that "
+        "the dtype can hold, or cast the field."
+    )
+
+
+def exact_number(number: Any, name: str, path: Path) -> Any:
+    """`fit_number` for a number that is data, so that an integer must not even be rounded."""
+    fitted = fit_number(number, name, path, "The value")
+    if isinstance(number, int) and name in dtypes.SIGNIFICANT_BITS and number:
+        size = abs(number)
+        if size // (size & -size) >= 2 ** dtypes.SIGNIFICANT_BITS[name]:
+            raise ValueError(
+                f"The value {number} would be rounded in {show(path)}, which has dtype {name}. "
+                "Pass a float, or give the field a wider dtype."
+            )
+    return fitted
+
+
+def in_one_dtype(arrays: Sequence[Array], path: Path, name_of: NameOf) -> Sequence[Array]:
+    """Arrays of one library, promoted over all of them as NumPy would."""
+    first = arrays[0]
+    if all([x.dtype == first.dtype for x in arrays]):
+        return arrays
+    backend = backends.of(first)
+    names = [backend.dtype_name(x) for x in arrays]
+    if backend is backends.NUMPY and not all([dtypes.is_number(name) for name in names]):
+        if len({x.dtype.kind for x in arrays}) > 1 or first.dtype.kind == "V":
+            return [as_objects(x) for x in arrays]  # A number beside a string stays a number.
+        widest = np.empty((), np.result_type(*{x.dtype for x in arrays}))
+        return [cast_like(x, widest, path) for x in arrays]
+    # Floats first: promotion is not associative, and this order gives NumPy's answer.
+    floats = [i for i, name in enumerate(names) if dtypes.kind(name) in "fc"]
+    order = floats + list(range(len(names)))
+    promoted = names[order[0]]
+    for i in order:
+        both = dtypes.promote(promoted, names[i])
+        if both is None:
+            raise TypeError(
+                f"{show(path)} has dtype {promoted} elsewhere but {names[i]} in {name_of(i)}, and "
+                "they have no common dtype. Cast one of them."
+            )
+        promoted = both
+    return [
+        cast_exactly(x, promoted, path, f"It is in {name_of(i)}; give all of them one dtype.")
+        for i, x in enumerate(arrays)
+    ]

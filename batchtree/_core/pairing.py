@@ -1,0 +1,106 @@
+"""Pairing the parts of several trees by key, and the errors when they do not pair."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _backends as backends
+from .._backends import shape_of
+from .._tree.engine import flatten
+from .._tree.paths import show, show_all
+from .._tree.protocol import (
+    PUBLIC,
+    BatchNode,
+    MaskedNode,
+    Path,
+    RaggedNode,
+    StaticNode,
+    Tree,
+    children_of,
+    kind_name,
+    make_masked,
+    static_key,
+)
+from .casting import NameOf
+from .padding import align_wrappers
+
+
+def name_input(i: int) -> str:
+    return f"input {i}"
+
+
+def sort_of(tree: Tree) -> Any:
+    """A value that is equal for two trees if they can be paired at their roots."""
+    if isinstance(tree, (BatchNode, dict)):
+        return "batch"
+    if isinstance(tree, (tuple, list)):
+        return ("tuple", len(tree))
+    if isinstance(tree, StaticNode):
+        return ("static", static_key(tree.value))
+    if isinstance(tree, (RaggedNode, MaskedNode)):
+        return "ragged" if isinstance(tree, RaggedNode) else "masked"
+    return "none" if tree is None else "leaf"
+
+
+def require_one_sort(trees: Sequence[Tree], path: Path, name_of: NameOf) -> None:
+    first = sort_of(trees[0])
+    for i, tree in enumerate(trees):
+        if sort_of(tree) != first:
+            raise mismatch(path, trees[0], name_of(0), tree, name_of(i))
+    named = [
+        i for i, tree in enumerate(trees) if isinstance(tree, tuple) and hasattr(tree, "_fields")
+    ]
+    for i in named:
+        if trees[i]._fields != trees[named[0]]._fields:
+            raise mismatch(path, trees[named[0]], name_of(named[0]), trees[i], name_of(i))
+
+
+def mismatch(path: Path, a: Tree, a_name: str, b: Tree, b_name: str) -> ValueError:
+    fix = "Give it the same structure in both."
+    if isinstance(a, StaticNode) or isinstance(b, StaticNode):
+        fix = "A Static must be equal in all of them; make it an ordinary field if it varies."
+    elif isinstance(a, RaggedNode) or isinstance(b, RaggedNode):
+        fix = "Make both a Ragged, with bt.pad."
+    return ValueError(
+        f"{show(path)} is {kind_name(a)} in {a_name} but {kind_name(b)} in {b_name}. {fix}"
+    )
+
+
+def paired_children(trees: Sequence[Tree], path: Path, name_of: NameOf) -> dict[Any, list[Tree]]:
+    """For each key of some Batches or tuples, the child in each of them."""
+    children = [children_of(tree) or {} for tree in trees]
+    for i, other in enumerate(children):
+        if tuple(other) != tuple(children[0]):
+            only_first = [(*path, key) for key in children[0] if key not in other]
+            only_other = [(*path, key) for key in other if key not in children[0]]
+            raise ValueError(
+                f"The fields differ. Only in {name_of(0)}: {show_all(only_first)}; only in "
+                f"{name_of(i)}: {show_all(only_other)}. Match them with bt.select or bt.drop."
+            )
+    return {key: [other[key] for other in children] for key in children[0]}
+
+
+def model_container(trees: Sequence[Tree]) -> Tree:
+    """The container whose class a combined result takes: a subclass, unless two compete."""
+    plain = (PUBLIC["Batch"], tuple)
+    special = [tree for tree in trees if type(tree) not in plain]
+    if not special:
+        return trees[0]
+    if isinstance(special[0], BatchNode) and any(
+        [type(t) is not type(special[0]) for t in special]
+    ):
+        return {}
+    return special[0]
+
+
+def all_masked(trees: Sequence[Tree], path: Path) -> list[Any]:
+    """The trees as aligned Maskeds. A plain one is all valid."""
+    model = next(tree for tree in trees if isinstance(tree, MaskedNode))
+    valid = backends.as_array(model.valid)
+    masked = []
+    for tree in trees:
+        if not isinstance(tree, MaskedNode):
+            leaves = flatten(tree).leaves
+            shape = shape_of(leaves[0])[: valid.ndim] if leaves else valid.shape
+            tree = make_masked(tree, backends.of(valid).full(shape, True, valid))
+        masked.append(tree)
+    return align_wrappers(masked, path)

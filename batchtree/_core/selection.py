@@ -1,0 +1,180 @@
+"""An index, checked against a tree and put into the one form that the back ends take."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, Shape, dtypes, shape_of
+from .._tree.engine import Flat
+from .._tree.protocol import Node, Tree
+from .._tree.shapes import axis_sizes, common_rank
+
+_KINDS = "an int, a slice, None, an array or list of ints or bools, or a tuple of those"
+
+
+class Selection:
+    """The rows that an index picks.
+
+    `parts` holds only None, ints, slices and integer arrays. Concrete arrays are NumPy's, checked
+    and not negative. A traced boolean mask has no such form, and is kept as `traced_mask`.
+    """
+
+    def __init__(self, tree: Tree, flat: Flat, idx: Any) -> None:
+        like = flat.leaves[0] if flat.leaves else None
+        given = [_normal(part, like) for part in (idx if isinstance(idx, tuple) else (idx,))]
+        given, skipped = _without_ellipsis(tree, flat, given)
+        #: How many leading axes the index consumes.
+        self.rank = sum([_axes_taken(part) for part in given])
+        indexed = [axis for axis in range(self.rank) if axis not in skipped]
+        axis_sizes(tree, flat, indexed, IndexError)
+        self._sizes = shape_of(like)[: self.rank] if flat.leaves else (0,) * self.rank
+        self.traced_mask: Array | None = None
+        self.parts: list[Any] = []
+        self._by_device: dict[Any, tuple[Any, ...]] = {}
+        axis = 0
+        for part in given:
+            self._add(part, axis, len(given) == 1)
+            axis += _axes_taken(part)
+        self._check_broadcast()
+
+    def _add(self, part: Any, axis: int, is_alone: bool) -> None:
+        if part is None or isinstance(part, slice):
+            self.parts.append(part)
+        elif not backends.is_array(part):
+            size = self._sizes[axis]
+            if not -size <= part < size:
+                raise out_of_range(part, axis, size)
+            self.parts.append(part)
+        elif _is_mask(part):
+            sizes = self._sizes[axis : axis + part.ndim]
+            if shape_of(part) != sizes:
+                raise IndexError(
+                    f"The mask has shape {shape_of(part)}, but the axes that it indexes have "
+                    f"shape {sizes}. Give it one bool for each row."
+                )
+            if not backends.is_traced(part):
+                self.parts += part.nonzero()
+            elif is_alone:
+                self.traced_mask = part
+            else:
+                raise traced_mask_error()
+        elif backends.is_traced(part):
+            self.parts.append(backends.of(part).astype(part, "int64"))
+        else:
+            self.parts.append(_checked_positions(part, axis, self._sizes[axis]))
+
+    def _check_broadcast(self) -> None:
+        shapes = [shape_of(part) for part in self.parts if backends.is_array(part)]
+        if len(shapes) > 1 and not backends.is_compiling():
+            try:
+                np.broadcast_shapes(*shapes)
+            except ValueError:
+                raise IndexError(
+                    f"The index arrays have shapes {shapes}, which do not broadcast together. "
+                    "For every combination of them, use np.ix_."
+                ) from None
+
+    def parts_for(self, leaf: Array) -> tuple[Any, ...]:
+        """The parts, with their arrays in the library and on the device of `leaf`."""
+        backend = backends.of(leaf)
+        key = str(leaf.device) if backend.NAME == "torch" else backend.NAME
+        if key not in self._by_device:
+            self._by_device[key] = tuple(
+                [backends.beside(p, leaf) if backends.is_array(p) else p for p in self.parts]
+            )
+        return self._by_device[key]
+
+    def shape(self, leaf: Array) -> Shape:
+        """The axes that stand in place of the consumed ones."""
+        if self.traced_mask is not None:
+            return ()
+        backend = backends.of(leaf)
+        stand_in = backend.broadcast_to(backend.full((), False, leaf, "bool"), self._sizes)
+        return shape_of(backend.index(stand_in, self.parts_for(leaf)))
+
+    def repeats(self) -> bool:
+        """Whether concrete index arrays pick some row twice."""
+        arrays = [part for part in self.parts if backends.is_array(part)]
+        if not arrays or any([backends.is_traced(part) for part in arrays]):
+            return False
+        picks = np.stack([part.reshape(-1) for part in np.broadcast_arrays(*arrays)])
+        if not picks.size:
+            return False
+        rows = np.ravel_multi_index(tuple(picks), tuple(picks.max(1) + 1))
+        return bool(len(np.unique(rows)) < rows.size)
+
+
+def out_of_range(position: int, axis: int, size: int) -> IndexError:
+    where = f"axis {axis}, of size {size}" if axis else f"{size} rows"
+    fix = f"Use one from {-size} to {size - 1}." if size else "There is nothing to pick."
+    return IndexError(f"Index {position} is out of range for {where}. {fix}")
+
+
+def traced_mask_error() -> TypeError:
+    return TypeError(
+        "A boolean mask picks a number of rows that depends on its values, so it cannot be traced. "
+        "Use bt.where, bt.clear(tree, mask) or bt.Masked(tree, mask), or index with integers."
+    )
+
+
+def _is_mask(part: Any) -> bool:
+    return backends.is_array(part) and backends.dtype_name(part) == "bool"
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return int(part.ndim) if _is_mask(part) else 1
+
+
+def _normal(part: Any, like: Any) -> Any:
+    if part is None or part is Ellipsis:
+        return part
+    if isinstance(part, slice):
+        if part.step is not None and part.step == 0:
+            raise ValueError("A slice's step cannot be zero.")
+        return part
+    if isinstance(part, (list, tuple, range)):
+        if backends.is_compiling():
+            part = backends.of(like).asarray(list(part), like)
+        else:
+            part = np.asarray(part) if len(part) else np.zeros(0, np.intp)
+    elif not backends.is_array(part):
+        if hasattr(type(part), "__index__") and not isinstance(part, bool):
+            return part
+        if not hasattr(type(part), "__array__") or isinstance(part, Node):
+            raise TypeError(f"An index is {_KINDS}; got {type(part).__name__} {part!r}.")
+        part = np.asarray(part)
+    name = backends.dtype_name(part)
+    if dtypes.kind(name) not in "biu":
+        fix = "Pick fields with bt.select." if dtypes.kind(name) == "U" else "Cast it to integers."
+        raise TypeError(f"An index is {_KINDS}; got dtype {name}. {fix}")
+    if name == "bool" and not part.shape:
+        raise TypeError(f"An index is {_KINDS}; got one bool. Use bt.where to choose by it.")
+    if backends.is_traced(part):
+        return part
+    part = backends.host(part)
+    return part if part.ndim else int(part)
+
+
+def _without_ellipsis(tree: Tree, flat: Flat, parts: list[Any]) -> tuple[list[Any], list[int]]:
+    """The parts with `...` spelled out, and the axes that it passes over."""
+    at = [i for i, part in enumerate(parts) if part is Ellipsis]
+    if len(at) > 1:
+        raise IndexError("An index can hold only one `...`. Spell the others out as `:`.")
+    if not at or at[0] == len(parts) - 1:
+        return [part for part in parts if part is not Ellipsis], []
+    before, after = parts[: at[0]], parts[at[0] + 1 :]
+    first = sum([_axes_taken(part) for part in before])
+    taken = first + sum([_axes_taken(part) for part in after])
+    count = max(0, common_rank(tree, flat, "An index after `...`", IndexError) - taken)
+    return [*before, *[slice(None)] * count, *after], list(range(max(first, 1), first + count))
+
+
+def _checked_positions(positions: Array, axis: int, size: int) -> Array:
+    low, high = (int(positions.min()), int(positions.max())) if positions.size else (0, -1)
+    if low < -size or high >= size:
+        raise out_of_range(low if low < -size else high, axis, size)
+    positions = positions.astype(np.intp, copy=False)
+    return positions % size if low < 0 else positions

@@ -1,0 +1,1 @@
+"""How nodes look, as text and as HTML. Written against the node protocol."""

@@ -1,0 +1,188 @@
+"""What all nodes have in common: immutability, registration, pickling, and the operators."""
+
+import copyreg
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
+
+from .._backends import Shape
+from .._core.arithmetic import binary, negate
+from .._core.coerce import as_tree
+from .._core.comparison import are_equal
+from .._core.conversion import move_tree, pin_tree
+from .._core.indexing import is_path, iterate_rows, read_path, select_rows
+from .._display.text import render_text
+from .._tree.engine import flatten
+from .._tree.paths import find
+from .._tree.protocol import Node, WrapperNode, marker_of
+from .._tree.registry import add_class
+from .._tree.shapes import length_of, shared_shape
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def method(fn: F) -> F:
+    """A method that a field of the same name cannot hide, because it is a data descriptor."""
+
+    @wraps(fn)
+    def bind(self: Any) -> Any:
+        return partial(fn, self)  # torch.compile cannot trace types.MethodType.
+
+    return cast(F, property(bind))
+
+
+@dataclasses.dataclass
+class _DataclassView:
+    _batchtree_children: Any
+
+
+class Frozen(Node):
+    """An immutable node, whose concrete subclasses register themselves as pytrees."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not abstract:
+            add_class(cls)
+
+    if not TYPE_CHECKING:  # Type checkers would take a `__setattr__` to allow any assignment.
+
+        def __setattr__(self, name: str, value: Any) -> NoReturn:
+            raise AttributeError(_immutable(self, f"bt.update(tree, {name}=...)"))
+
+        def __delattr__(self, name: str) -> NoReturn:
+            raise AttributeError(_immutable(self, f"bt.drop(tree, {name!r}) or bt.update"))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # The children alone, never the cache. Saved files depend on this form.
+        return copyreg.__newobj__, (type(self),), dict(self.__dict__)  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+
+def _immutable(node: Node, fix: str) -> str:
+    return f"A {type(node).__name__} is immutable. Make a changed one with {fix}."
+
+
+class Container(Frozen, abstract=True):
+    """A node with rows: indexing, iteration, comparison and arithmetic."""
+
+    __slots__ = ()
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+    # Makes `np.float32(2) * batch` defer to `__rmul__`, where NumPy would walk the rows.
+    __array_ufunc__: ClassVar[None] = None
+
+    if not TYPE_CHECKING:
+        # DistributedDataParallel looks for tensors inside an output only if it is a dataclass.
+        __dataclass_fields__ = _DataclassView.__dataclass_fields__
+
+        @property
+        def _batchtree_children(self) -> list[Any]:
+            return list(self.__dict__.values())
+
+    @property
+    def shape(self) -> Shape:
+        """The leading axes that all leaves share; for a Ragged or Masked, the batch axes.
+
+        Examples:
+            >>> bt.Batch(obs=np.zeros((5, 2, 4)), reward=np.zeros((5, 2))).shape
+            (5, 2)
+        """
+        return shared_shape(marker_of(self) if isinstance(self, WrapperNode) else self)
+
+    @method
+    def to(self, device: Any = None, dtype: Any = None, non_blocking: bool = False) -> Self:
+        """The same as `to_torch`, or as `to_jax` if there are JAX leaves.
+
+        Examples:
+            >>> bt.Batch(x=[0.5], n=[1]).to("cpu", torch.float16).x
+            tensor([0.5000], dtype=torch.float16)
+        """
+        return cast(Self, move_tree(self, device, dtype, non_blocking))
+
+    @method
+    def pin_memory(self) -> Self:
+        """A copy with its tensors in pinned memory. A `DataLoader` calls this for you.
+
+        Examples:
+            >>> batch = bt.Batch(x=torch.zeros(2))
+            >>> batch = batch.pin_memory() if torch.cuda.is_available() else batch
+        """
+        return cast(Self, pin_tree(self))
+
+    @overload
+    def __getitem__(self, key: str | tuple[str, *tuple[str | int, ...]]) -> Any: ...
+    @overload
+    def __getitem__(self, key: object) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, (str, tuple)) and is_path(key):
+            return read_path(self, key)
+        return select_rows(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        fix = f"bt.update(tree, {{{key!r}: ...}})" if is_path(key) else "bt.set_rows or bt.update"
+        raise TypeError(_immutable(self, fix))
+
+    def __delitem__(self, key: Any) -> NoReturn:
+        raise TypeError(_immutable(self, "bt.drop, bt.update or an index of the rows to keep"))
+
+    def __len__(self) -> int:
+        return length_of(self, flatten(self))
+
+    def __iter__(self) -> Iterator[Self]:
+        return iterate_rows(self)
+
+    def __contains__(self, path: object) -> bool:
+        if not isinstance(path, (str, tuple)):
+            raise TypeError(f"`in` tests for a field, so it takes a path; got {path!r}.")
+        return bool(find(self, path))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"The truth of a {type(self).__name__} is ambiguous. Use len(tree) > 0, "
+            "bt.is_empty(tree) or `is not None`."
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            f"A {type(self).__name__} is not one array. Read a field, use `.dense()` on a Ragged "
+            "or Masked, or convert every field with bt.to_numpy."
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, (Container, dict)):
+            return NotImplemented
+        return are_equal(self, as_tree(other))
+
+    def __repr__(self) -> str:
+        return render_text(self)
+
+    def __add__(self, other: Any) -> Self:
+        return cast(Self, binary("+", self, other))
+
+    def __radd__(self, other: Any) -> Self:
+        return cast(Self, binary("+", other, self))
+
+    def __sub__(self, other: Any) -> Self:
+        return cast(Self, binary("-", self, other))
+
+    def __rsub__(self, other: Any) -> Self:
+        return cast(Self, binary("-", other, self))
+
+    def __mul__(self, other: Any) -> Self:
+        return cast(Self, binary("*", self, other))
+
+    def __rmul__(self, other: Any) -> Self:
+        return cast(Self, binary("*", other, self))
+
+    def __truediv__(self, other: Any) -> Self:
+        return cast(Self, binary("/", self, other))
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return cast(Self, binary("/", other, self))
+
+    def __neg__(self) -> Self:
+        return cast(Self, negate(self))
