@@ -1,0 +1,97 @@
+"""Immutable batches of nested arrays, with pure functions for NumPy, torch and JAX."""
+
+from ._core.missing import MissingFieldWarning
+from ._hooks import register
+from ._nodes.batch import Batch, record
+from ._nodes.static import Static
+from ._nodes.typed import TypedBatch
+from ._nodes.wrappers import Masked, Ragged
+from ._ops.axes import reshape, swapaxes
+from ._ops.compare import allclose, diff, equal
+from ._ops.convert import to_jax, to_numpy, to_torch
+from ._ops.fields import (
+    drop,
+    is_empty,
+    is_numeric,
+    merge,
+    partition,
+    rename,
+    select,
+    to_dict,
+    update,
+)
+from ._ops.join import cat, stack
+from ._ops.pack import pack, unpack, unpad
+from ._ops.pad import pad, repad
+from ._ops.reduce import reduce
+from ._ops.rows import index, isnull, where
+from ._ops.segment import segment
+from ._ops.split import chunk, shuffle, split, unstack
+from ._ops.tree import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tree_unflatten
+from ._ops.write import allocate, clear, set_rows
+from ._records.collate import collate
+from ._records.inspection import check, spec_of
+from ._records.spec import Spec
+from ._records.to_list import to_list
+from ._transforms import at, compose, pipe
+
+__all__ = [
+    "Batch",
+    "Masked",
+    "MissingFieldWarning",
+    "Ragged",
+    "Spec",
+    "Static",
+    "TypedBatch",
+    "allclose",
+    "allocate",
+    "apply",
+    "at",
+    "cat",
+    "check",
+    "chunk",
+    "clear",
+    "collate",
+    "compose",
+    "diff",
+    "drop",
+    "equal",
+    "index",
+    "is_empty",
+    "is_numeric",
+    "isnull",
+    "merge",
+    "pack",
+    "pad",
+    "partition",
+    "pipe",
+    "record",
+    "reduce",
+    "register",
+    "rename",
+    "repad",
+    "reshape",
+    "segment",
+    "select",
+    "set_rows",
+    "shuffle",
+    "spec_of",
+    "split",
+    "stack",
+    "swapaxes",
+    "to_dict",
+    "to_jax",
+    "to_list",
+    "to_numpy",
+    "to_torch",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map",
+    "tree_paths",
+    "tree_unflatten",
+    "unpack",
+    "unpad",
+    "unstack",
+    "update",
+    "where",
+]

@@ -1,0 +1,23 @@
+"""Importing this registers every node class with JAX."""
+
+from typing import Any
+
+from jax import tree_util
+
+from .._tree.engine import node_functions
+from .._tree.protocol import BatchNode, Node
+from .._tree.registry import add_registrar
+
+
+def _register(cls: type[Node]) -> None:
+    flatten, unflatten = node_functions(cls)
+    entry = tree_util.DictKey if issubclass(cls, BatchNode) else tree_util.GetAttrKey
+
+    def flatten_with_keys(node: Node) -> tuple[Any, Any]:
+        children, metadata = flatten(node)
+        return [(entry(key), child) for key, child in zip(node.__dict__, children)], metadata
+
+    tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+add_registrar(_register)

@@ -1,0 +1,62 @@
+"""A callback for the moment that a top-level module has been imported.
+
+wrapt has one too, but this is all that we would take from it, and the package stays at three
+required dependencies.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Callback = Callable[[str], None]
+
+
+class _Loader:
+    """Stands in for a module's real loader until the module runs."""
+
+    def __init__(self, loader: Any, callback: Callback) -> None:
+        self._loader = loader
+        self._callback = callback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback(module.__name__)
+
+
+class _Finder:
+    def __init__(self, names: Collection[str], callback: Callback) -> None:
+        self._names = names
+        self._callback = callback
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        # Other hooks of this sort search the whole of sys.meta_path, and so come back here.
+        if name not in self._names or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            specs = (
+                finder.find_spec(name, path, target)
+                for finder in sys.meta_path
+                if hasattr(finder, "find_spec")
+            )
+            spec = next(filter(None, specs), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, self._callback)  # type: ignore[assignment]
+        return spec
+
+
+def call_after_import(names: Collection[str], callback: Callback) -> None:
+    sys.meta_path.insert(0, _Finder(names, callback))

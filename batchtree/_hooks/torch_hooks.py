@@ -1,0 +1,64 @@
+"""Importing this registers every node class with torch's pytrees, `torch.load` and `DataLoader`."""
+
+import ast
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from .._ops.convert import to_torch
+from .._ops.join import stack
+from .._tree.engine import node_functions
+from .._tree.protocol import BatchNode, Node, StaticNode, static_key
+from .._tree.registry import add_registrar
+
+
+def _register(cls: type[Node]) -> None:
+    flatten_node, unflatten_node = node_functions(cls)
+    entry = pytree.MappingKey if issubclass(cls, BatchNode) else pytree.GetAttrKey
+
+    def flatten(node: Node) -> tuple[list[Any], Any]:
+        children, metadata = flatten_node(node)
+        return list(children), metadata
+
+    def flatten_with_keys(node: Node) -> tuple[list[Any], Any]:
+        children, metadata = flatten_node(node)
+        return [(entry(key), child) for key, child in zip(node.__dict__, children)], metadata
+
+    is_static = issubclass(cls, StaticNode)
+    pytree.register_pytree_node(
+        cls,
+        flatten,
+        lambda children, metadata: unflatten_node(metadata, children),
+        serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
+        to_dumpable_context=_dump_static if is_static else list,
+        from_dumpable_context=_load_static if is_static else tuple,
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+    torch.serialization.add_safe_globals([cls])
+
+
+def _dump_static(key: tuple[Any, ...]) -> str:
+    text = repr(key[1])
+    try:
+        if _load_static(text) == key:
+            return text
+    except (ValueError, SyntaxError):
+        pass
+    raise TypeError(
+        f"Static({text}) cannot be saved in an exported program. Use None, numbers, strings, "
+        "bytes, or tuples of those."
+    )
+
+
+def _load_static(text: str) -> tuple[Any, ...]:
+    return static_key(ast.literal_eval(text))
+
+
+def _collate(rows: list[Node], *, collate_fn_map: Any = None) -> Any:
+    return to_torch(stack(rows))
+
+
+add_registrar(_register)
+default_collate_fn_map[Node] = _collate

@@ -1,0 +1,215 @@
+"""Making Raggeds from lists, and changing their width."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, shape_of
+from .._core.coerce import as_tree, fields_of
+from .._core.fill import Fill, byte_size, check_padding
+from .._core.indexing import select_rows
+from .._core.join import join
+from .._core.join_leaves import quick_cat
+from .._core.padding import check_widening, mask_of_lengths, resized_values, spread
+from .._core.presence import concrete, fill_absent, home_leaf, keep_present, max_len, present_in
+from .._nodes.wrappers import Ragged
+from .._tree.engine import flatten
+from .._tree.paths import places, resolve, show
+from .._tree.protocol import (
+    Node,
+    Path,
+    RaggedNode,
+    Tree,
+    WrapperNode,
+    is_constant,
+    is_leaf,
+    make_ragged,
+    map_children,
+    marker_of,
+    rewrap,
+)
+from .._tree.shapes import as_int, length_of
+from .join import as_inputs
+from .signatures import keeps_type
+
+
+def pad(
+    items: Any,
+    *,
+    length: int | None = None,
+    multiple_of: int | None = None,
+    fill: Any = 0,
+    truncate: bool = False,
+) -> Ragged:
+    """Sequences of different lengths as one Ragged.
+
+    Args:
+        items: A list of arrays, lists or batches. One array or batch gives a Ragged of one list,
+            with 0-d `lengths`. For lists of uneven lists, use `collate`.
+        length: The width; by default that of the longest item.
+        multiple_of: Round the width up to a multiple of this.
+        fill: What the padding holds: a scalar or `{path: scalar}`.
+        truncate: Cut items that are longer than `length`. Otherwise they raise.
+
+    Examples:
+        >>> r = bt.pad([[1, 2, 3], [4]], length=4, fill=-1)
+        >>> r.values.tolist(), r.lengths.tolist()
+        ([[1, 2, 3, -1], [4, -1, -1, -1]], [3, 1])
+    """
+    is_single = backends.is_array(items) or isinstance(items, Node) or fields_of(items) is not None
+    trees = [items] if is_single else as_inputs(items, "pad")
+    packed = quick_cat(trees) if not truncate else None
+    if packed is not None and not packed.dtype.hasobject:
+        lengths = list(map(len, trees))
+    else:
+        trees = [as_tree(item) for item in trees]
+        lengths = [_item_length(tree, i) for i, tree in enumerate(trees)]
+        packed = None
+    longest = max(lengths) if lengths else 0
+    width = padded_width(longest if length is None else length, multiple_of)
+    if longest > width:
+        if not truncate:
+            raise too_long((), f"item {lengths.index(longest)} has {longest}", width)
+        trees = [select_rows(tree, slice(width)) for tree in trees]
+        lengths = [min(n, width) for n in lengths]
+    if packed is None:
+        packed = join(trees, 0, False, name_of=lambda i: f"item {i}") if trees else np.zeros(0)
+    ragged = padded(packed, lengths, width, fill, length is None)
+    return select_rows(ragged, 0) if is_single else ragged
+
+
+def _item_length(tree: Tree, i: int) -> int:
+    if tree is None or (is_leaf(tree) and not shape_of(tree)):
+        raise TypeError(
+            f"pad takes a list of sequences, but item {i} is {tree!r}. Pass one sequence as an "
+            "array, or use bt.collate for optional lists."
+        )
+    return length_of(tree, flatten(tree))
+
+
+def padded_width(needed: int, multiple_of: int | None) -> int:
+    needed = as_int(needed, "length", 0)
+    if multiple_of is None:
+        return needed
+    multiple_of = as_int(multiple_of, "multiple_of", 1)
+    return (needed + multiple_of - 1) // multiple_of * multiple_of
+
+
+def too_long(path: Path, what: str, width: int, fix: str = "pass truncate=True") -> ValueError:
+    inside = f" in {show(path)}" if path else ""
+    return ValueError(
+        f"There is room for {width} items, but {what}{inside}. Give a larger `length`, or {fix}."
+    )
+
+
+def padded(packed: Tree, lengths: Any, width: int, fill: Any, is_limited: bool) -> Ragged:
+    """A Ragged from rows that lie end to end, and the lengths of their lists."""
+    like = home_leaf(packed)
+    if isinstance(lengths, list) and not backends.is_compiling():
+        lengths = np.array(lengths, np.int64)
+    marker = backends.beside(lengths, like)
+    if is_limited and not backends.is_traced(like):
+        leaves = flatten(packed).leaves
+        room = sum([byte_size(x, (len(lengths), width, *x.shape[1:])) for x in leaves])
+        check_padding(room, sum(map(byte_size, leaves)), ())
+    filler = Fill(fill, packed)
+    # A mask made on the host stays concrete under jax.jit.
+    mask = mask_of_lengths(marker if isinstance(lengths, list) else lengths, width)
+    ragged: Ragged = make_ragged(spread(packed, mask, filler), marker)
+    if not is_leaf(packed) and any([place.wrapped for place in places(packed)]):
+        ragged = fill_absent(ragged, filler)
+    return ragged
+
+
+@keeps_type
+def repad(
+    tree: Any,
+    *,
+    length: int | Mapping[Any, int | Sequence[int]] | None = None,
+    multiple_of: int | None = None,
+    fill: Any = 0,
+    truncate: bool = False,
+) -> Any:
+    """The tree with every Ragged inside it resized, and its padding refilled.
+
+    With neither `length` nor `multiple_of`, each shrinks to its longest list.
+
+    Args:
+        tree: The tree.
+        length: One width for all, or `{path: width}`, which leaves the width of the others alone.
+            For lists of lists, a path takes one width, or a tuple of them from the outside in.
+        multiple_of: Round each width up to a multiple of this.
+        fill: What the padding holds: a scalar or `{path: scalar}`.
+        truncate: Cut lists that are too long. Otherwise they raise.
+
+    Examples:
+        >>> b = bt.collate([{"tokens": [1, 2], "grid": [[1], [2, 3]]}])
+        >>> b = bt.repad(b, length={"tokens": 8, "grid": (4, 5)})
+        >>> b.tokens.values.shape, b.grid.values.values.shape
+        ((1, 8), (1, 4, 5))
+    """
+    tree = as_tree(tree)
+    return _Resizer(tree, length, multiple_of, Fill(fill, tree), truncate).run(tree, (), None, 0)
+
+
+class _Resizer:
+    """One walk of `repad`. `level` counts the Raggeds already passed at the current path."""
+
+    def __init__(
+        self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, truncate: bool
+    ) -> None:
+        self.multiple_of = multiple_of
+        self.fill = fill
+        self.truncate = truncate
+        self.by_path = isinstance(length, Mapping)
+        self.length = None if self.by_path else length
+        self.lengths: dict[Path, Any] = {}
+        for path, widths in length.items() if self.by_path else ():
+            keys = resolve(tree, path)
+            levels = [p for p in places(tree) if p.path == keys and isinstance(p.marks, RaggedNode)]
+            if not levels or (isinstance(widths, Sequence) and len(widths) != len(levels)):
+                raise ValueError(
+                    f"{show(keys)} has {len(levels)} levels of lists, but `length` gives it "
+                    f"{widths!r}. Name a Ragged field, with one width or one for each level."
+                )
+            self.lengths[keys] = widths
+
+    def run(
+        self, tree: Tree, path: Path, present: Array | None, level: int, outermost: bool = True
+    ) -> Tree:
+        if is_constant(tree) or is_leaf(tree):
+            return tree
+        if not isinstance(tree, WrapperNode):
+            return map_children(lambda k, x: self.run(x, (*path, k), present, 0, outermost), tree)
+        if not isinstance(tree, RaggedNode):
+            values = self.run(tree.values, path, present_in(tree, present), level, outermost)
+            return rewrap(tree, values, marker_of(tree))
+        node = self._resized(tree, path, keep_present(tree.lengths, present), level)
+        values = self.run(node.values, path, present_in(node), level + 1, False)
+        node = rewrap(node, values, node.lengths)
+        return fill_absent(node, self.fill, path) if outermost else node
+
+    def _resized(self, node: RaggedNode, path: Path, lengths: Array, level: int) -> Any:
+        given = self.lengths.get(path, self.length)
+        given = given[level] if isinstance(given, Sequence) and self.by_path else given
+        if given is None and self.by_path and self.multiple_of is None:
+            given = max_len(node)
+        if given is None:
+            known = concrete(lengths, "Fitting a Ragged to its lists", "Give repad a `length`.")
+            width = padded_width(int(known.max(initial=0)), self.multiple_of)
+            check_widening([node], width, path)
+        else:
+            width = padded_width(given, self.multiple_of)
+        if width < max_len(node):
+            lengths = self._fitted(lengths, width, path)
+        return rewrap(node, resized_values(node, width), lengths)
+
+    def _fitted(self, lengths: Array, width: int, path: Path) -> Array:
+        if self.truncate:
+            return lengths.clip(0, width)
+        known = concrete(lengths, "Checking that the lists fit", "Pass truncate=True to repad.")
+        if known.max(initial=0) > width:
+            raise too_long(path, f"there is a list of {known.max()}", width)
+        return lengths

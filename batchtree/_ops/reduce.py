@@ -1,0 +1,195 @@
+"""Reducing each list of a Ragged to one item."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, dtypes, shape_of
+from .._core.coerce import as_tree
+from .._core.fill import Fill
+from .._core.missing import require_choice
+from .._core.padding import resized_values
+from .._core.presence import keep_present, max_len, present_in, spread_over
+from .._tree.engine import map_leaves
+from .._tree.paths import places, show
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    RaggedNode,
+    Tree,
+    is_constant,
+    is_leaf,
+    kind_name,
+    map_children,
+    rewrap,
+)
+
+Op = Literal["sum", "mean", "max", "min", "last"]
+
+
+def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
+    """One item for each list, from its present items alone, whatever the padding holds.
+
+    Absent items of a Masked are skipped. For lists of lists the outer list is reduced: "last"
+    gives the last inner list, and the others work position by position.
+
+    Args:
+        r: A Ragged. In a tree that holds some, each is reduced and the other fields stay.
+        op: "sum", "mean", "max", "min" or "last".
+        empty: The result for an empty list: a scalar or `{path: scalar}`. Such a list always sums
+            to 0. Without `empty` the other operations raise; under tracing, where they cannot,
+            floats give NaN and other dtypes need `empty`.
+
+    Examples:
+        >>> rewards = bt.pad([[1.0, 2.0], [], [4.0]])
+        >>> bt.reduce(rewards, "sum"), bt.reduce(rewards, "last", empty=np.nan)
+        (array([3., 0., 4.]), array([ 2., nan,  4.]))
+    """
+    require_choice("op", op, ("sum", "mean", "max", "min", "last"))
+    tree = as_tree(r)
+    if not any([isinstance(place.marks, RaggedNode) for place in places(tree)]):
+        raise TypeError(
+            f"reduce takes a Ragged, or a tree that holds one; got {kind_name(r)}. Make one with "
+            "bt.pad or bt.segment."
+        )
+    return _Reducer(op, None if empty is None else Fill(empty, tree)).outside(tree, (), None)
+
+
+class _Reducer:
+    """One walk of `reduce`.
+
+    `present` says which items count. `wanted` says which results do, or is None for all of them:
+    a list that is itself absent, or padding, may be empty without that being an error.
+    """
+
+    def __init__(self, op: str, empty: Fill | None) -> None:
+        self.op = op
+        self.empty = empty
+
+    def outside(self, tree: Tree, path: Path, wanted: Array | None) -> Tree:
+        if is_constant(tree) or is_leaf(tree):
+            return tree
+        if isinstance(tree, MaskedNode):
+            values = self.outside(tree.values, path, present_in(tree, wanted))
+            return rewrap(tree, values, tree.valid)
+        if not isinstance(tree, RaggedNode):
+            return map_children(lambda key, x: self.outside(x, (*path, key), wanted), tree)
+        if max_len(tree) == 0:  # Kernels refuse an empty axis.
+            tree = rewrap(tree, resized_values(tree, 1), tree.lengths)
+            present = backends.as_array(tree.lengths)[..., None] > 0
+        else:
+            present = present_in(tree, wanted)
+        return self._inside(tree.values, path, present, wanted, len(shape_of(tree.lengths)))
+
+    def _inside(self, tree: Tree, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
+        if is_constant(tree):
+            return tree
+        if is_leaf(tree):
+            return self._leaf(tree, path, present, wanted, axis)
+        if isinstance(tree, MaskedNode):
+            return self._masked(tree, path, present, wanted, axis)
+        if isinstance(tree, RaggedNode):
+            return self._ragged(tree, path, present, wanted, axis)
+        return map_children(lambda k, x: self._inside(x, (*path, k), present, wanted, axis), tree)
+
+    def _masked(self, node: Any, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
+        inner = present_in(node, present)
+        if node.values is None:
+            return rewrap(node, None, backends.of(inner).reduce("any", inner, axis))
+        return self._inside(node.values, path, inner, wanted, axis)
+
+    def _ragged(self, node: Any, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
+        if self.op != "sum":
+            self._check_not_empty(node.lengths, path, present, wanted, axis)
+        if self.op == "last":
+            return _last_whole(node, present, axis)
+        lengths = keep_present(node.lengths, present)
+        longest = backends.of(lengths).reduce("max", lengths, axis)
+        inner = present_in(node, present)
+        reached = backends.of(inner).reduce("any", inner, axis)
+        return rewrap(node, self._inside(node.values, path, inner, reached, axis), longest)
+
+    def _check_not_empty(
+        self, like: Any, path: Path, present: Array, wanted: Array, axis: int
+    ) -> None:
+        if self.empty is not None or backends.is_traced(present) or backends.is_traced(like):
+            return
+        lacking = keep_present(~backends.host(present).any(axis), wanted)
+        if lacking.any():
+            at = np.argwhere(lacking)[0][:axis].tolist()
+            row = f" in row {at[0] if len(at) == 1 else tuple(at)}" if at else ""
+            raise ValueError(
+                f"{show(path)} has an empty list{row}, which has no {self.op}. Say what that "
+                "should give with `empty=`."
+            )
+
+    def _leaf(self, leaf: Array, path: Path, present: Array, wanted: Array, axis: int) -> Array:
+        backend, name = backends.of(leaf), backends.dtype_name(leaf)
+        allowed = {"sum": "biufc", "mean": "biufc", "max": "biuf", "min": "biuf"}.get(self.op)
+        if allowed and dtypes.kind(name) not in allowed:
+            raise TypeError(
+                f"{show(path)} has dtype {name}, which has no {self.op}. Leave it out with "
+                "bt.drop, or pick the field to reduce."
+            )
+        if self.op == "sum":
+            return _sum(leaf, name, present, axis)
+        self._check_not_empty(leaf, path, present, wanted, axis)
+        if self.op == "last":
+            out = _last(leaf, present, axis)
+        elif self.op == "mean":
+            out = _mean(leaf, name, present, axis)
+        else:
+            out = _extreme(self.op, leaf, name, present, axis)
+        out = backends.as_array(out)
+        if self.empty is not None:
+            filler = self.empty.value(path, out)
+        elif backends.is_traced(present) or backend.is_traced(leaf):
+            filler = _nan_for(out, path, self.op)
+        else:
+            filler = None
+        return keep_present(out, backends.of(present).reduce("any", present, axis), filler)
+
+
+def _nan_for(out: Array, path: Path, op: str) -> float:
+    name = backends.dtype_name(out)
+    if dtypes.kind(name) not in "fc":
+        raise TypeError(
+            f"Under tracing an empty list cannot raise, and {show(path)} has dtype {name}, which "
+            f"has no NaN. Say what the {op} of one should be with `empty=`."
+        )
+    return float("nan")
+
+
+def _sum(leaf: Array, name: str, present: Array, axis: int) -> Array:
+    backend = backends.of(leaf)
+    total = backend.reduce("sum", keep_present(leaf, present), axis)
+    return backend.astype(total, "uint64") if dtypes.kind(name) == "u" else total
+
+
+def _mean(leaf: Array, name: str, present: Array, axis: int) -> Array:
+    backend = backends.of(leaf)
+    name = name if dtypes.kind(name) in "fc" else "float64"
+    wide = dtypes.promote(name, "float32") or "float32"  # A half-precision sum would overflow.
+    total = backend.reduce("sum", backend.astype(keep_present(leaf, present), wide), axis)
+    count = backend.reduce("sum", spread_over(present, leaf), axis).clip(1)
+    return backend.astype(total / backend.astype(count, wide), name)
+
+
+def _extreme(op: str, leaf: Array, name: str, present: Array, axis: int) -> Array:
+    low, high = (-float("inf"), float("inf")) if dtypes.kind(name) == "f" else dtypes.LIMITS[name]
+    neutral = low if op == "max" else high
+    return backends.of(leaf).reduce(op, keep_present(leaf, present, neutral), axis)
+
+
+def _last(leaf: Array, present: Array, axis: int) -> Array:
+    flags = backends.of(present)
+    steps = flags.arange(present.shape[axis], present)[(..., *[None] * (present.ndim - axis - 1))]
+    last = flags.reduce("max", steps * present, axis)[(*[slice(None)] * axis, None)]
+    return backends.of(leaf).take_along(leaf, spread_over(last, leaf), axis).squeeze(axis)
+
+
+def _last_whole(node: RaggedNode, present: Array, axis: int) -> Tree:
+    """The last inner list of each outer one, and an empty list where there is none."""
+    has_items = backends.of(present).reduce("any", present, axis)
+    return map_leaves(lambda leaf: keep_present(_last(leaf, present, axis), has_items), node)

@@ -1,0 +1,139 @@
+"""Taking trees apart by rows, and shuffling them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array
+from .._core.coerce import as_tree
+from .._core.indexing import iterate_rows, select_rows
+from .._core.missing import require_choice
+from .._nodes.batch import Batch
+from .._tree.engine import flatten, map_leaves
+from .._tree.protocol import Tree
+from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis
+from .signatures import keeps_type
+
+T = TypeVar("T")
+Last = Literal["keep", "merge", "drop"]
+
+
+@overload
+def unstack(tree: Mapping[str, Any], axis: int = 0) -> list[Batch]: ...
+@overload
+def unstack(tree: T, axis: int = 0) -> list[T]: ...
+def unstack(tree: Any, axis: int = 0) -> list[Any]:
+    """The inverse of `stack`: a list of views, one for each position along `axis`.
+
+    Examples:
+        >>> [env.reward for env in bt.unstack({"reward": [[1, 2], [3, 4]]}, axis=1)]
+        [array([1, 3]), array([2, 4])]
+    """
+    tree = as_tree(tree)
+    flat = flatten(tree)
+    axis = positive_axis(tree, flat, axis)
+    if axis:
+        axis_sizes(tree, flat, (axis,))
+        tree = map_leaves(lambda leaf: _to_front(leaf, axis), tree)
+    return list(iterate_rows(tree))
+
+
+def _to_front(leaf: Array, axis: int) -> Array:
+    for i in range(axis, 0, -1):
+        leaf = leaf.swapaxes(i, i - 1)
+    return leaf
+
+
+@overload
+def chunk(tree: Mapping[str, Any], n: int) -> list[Batch]: ...
+@overload
+def chunk(tree: T, n: int) -> list[T]: ...
+def chunk(tree: Any, n: int) -> list[Any]:
+    """Exactly `n` views, whose sizes differ by at most one row, as in `np.array_split`.
+
+    Examples:
+        >>> [len(piece) for piece in bt.chunk({"x": np.arange(9)}, 4)]
+        [3, 2, 2, 2]
+    """
+    tree, n = as_tree(tree), as_int(n, "n", 1)
+    rows = length_of(tree, flatten(tree))
+    # Piece i holds ceil((rows - i) / n) rows. There is no branch here for a compiler to guard.
+    pieces, start = [], 0
+    for i in range(n):
+        stop = start + (rows - i + n - 1) // n
+        pieces.append(select_rows(tree, slice(start, stop)))
+        start = stop
+    return pieces
+
+
+@overload
+def split(
+    tree: Mapping[str, Any], size: int, *, rng: Any = None, last: Last = "keep"
+) -> Iterator[Batch]: ...
+@overload
+def split(tree: T, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[T]: ...
+def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[Any]:
+    """Minibatches of `size` rows, made one at a time.
+
+    Args:
+        tree: The tree.
+        size: Rows in each minibatch; -1 for all of them.
+        rng: A seed, or a NumPy or torch Generator, to shuffle the rows with. Without one they stay
+            in order, and the minibatches are views.
+        last: What to do with fewer than `size` rows at the end: "keep" them as a minibatch,
+            "merge" them into the one before, or "drop" them.
+
+    Examples:
+        >>> [piece.x.tolist() for piece in bt.split({"x": np.arange(5)}, 2, last="merge")]
+        [[0, 1], [2, 3, 4]]
+    """
+    require_choice("last", last, ("keep", "merge", "drop"))
+    tree, size = as_tree(tree), as_int(size, "size")
+    if size < 1 and size != -1:
+        raise ValueError(f"`size` must be at least 1, or -1 for all rows; got {size}.")
+    rows = length_of(tree, flatten(tree))
+    size = max(rows, 1) if size == -1 else size
+    count = -(-rows // size) if last == "keep" else rows // size
+    if last == "merge" and rows:
+        count = max(count, 1)
+    order = None if rng is None else _permutation(rows, rng)
+    end = count * size if last == "drop" else rows
+    return _minibatches(tree, size, count, end, order)
+
+
+def _minibatches(tree: Tree, size: int, count: int, end: int, order: Array) -> Iterator[Tree]:
+    for i in range(count):
+        rows = slice(i * size, end if i == count - 1 else (i + 1) * size)
+        yield select_rows(tree, rows if order is None else order[rows])
+
+
+@keeps_type
+def shuffle(tree: Any, rng: Any) -> Any:
+    """The rows in a random order, drawn from `rng`: a seed, or a NumPy or torch Generator.
+
+    Examples:
+        >>> b = bt.shuffle({"x": [1, 2, 3], "y": [10, 20, 30]}, rng=0)
+        >>> (b.y == 10 * b.x).all()
+        np.True_
+    """
+    tree = as_tree(tree)
+    return select_rows(tree, _permutation(length_of(tree, flatten(tree)), rng))
+
+
+def _permutation(rows: int, rng: Any) -> Array:
+    if backends.is_compiling():
+        raise TypeError(
+            "Shuffling draws on the host, so it cannot be traced. Draw a permutation yourself, "
+            "and index with it."
+        )
+    if backends.TORCH is not None and backends.TORCH.is_generator(rng):
+        return backends.TORCH.permutation(rows, rng)
+    is_seed = isinstance(rng, (int, np.integer)) and not isinstance(rng, bool)
+    if not (is_seed or isinstance(rng, np.random.Generator)):
+        raise TypeError(
+            f"`rng` must be an integer seed, or a NumPy or torch Generator; got {rng!r}. With a "
+            "JAX key, index with jax.random.permutation(key, len(tree))."
+        )
+    return np.random.default_rng(rng).permutation(rows)

@@ -1,0 +1,221 @@
+"""Trees with some rows replaced, and blank trees to fill."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, dtypes, shape_of
+from .._core.casting import cast_like, exact_number, in_one_library, is_python_number
+from .._core.coerce import as_tree
+from .._core.missing import require_choice
+from .._core.padding import resized_values
+from .._core.pairing import require_one_sort
+from .._core.presence import keep_present, max_len, present_in, spread_over
+from .._core.selection import Selection, traced_mask_error
+from .._tree.engine import flatten, map_leaves
+from .._tree.paths import all_paths, show, unknown_path
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    RaggedNode,
+    Tree,
+    children_of,
+    is_constant,
+    is_leaf,
+    rewrap,
+    with_children,
+)
+from .._tree.shapes import as_int
+from .signatures import keeps_type
+
+
+@keeps_type
+def set_rows(
+    tree: Any, idx: Any, value: Any, *, missing: Literal["raise", "keep", "fill"] = "raise"
+) -> Any:
+    """A new tree with `value` in the rows at `idx`. Each field written is copied whole.
+
+    Args:
+        tree: The tree.
+        idx: As for `index`, but no row may be picked twice.
+        value: As many rows as `idx` picks, or one record for all of them. Its values must fit the
+            fields' dtypes, and its lists the fields' widths. None empties a Masked row.
+        missing: What to do with fields that `value` leaves out: raise, keep what they hold, or
+            fill the rows with zeros.
+
+    Examples:
+        >>> b = bt.Batch(x=[1, 2, 3], y=[4, 5, 6])
+        >>> bt.to_dict(bt.set_rows(b, [0, 2], {"x": [7, 8]}, missing="keep"))
+        {'x': array([7, 2, 8]), 'y': array([4, 5, 6])}
+    """
+    require_choice("missing", missing, ("raise", "keep", "fill"))
+    tree = as_tree(tree)
+    selection = Selection(tree, flatten(tree), idx)
+    if selection.repeats():
+        raise ValueError(
+            "`idx` picks a row more than once, so one of its values would be lost. Remove the "
+            "repeats."
+        )
+    return _Writer(selection, missing).run(tree, as_tree(value), (), None)
+
+
+@keeps_type
+def clear(tree: Any, idx: Any = None) -> Any:
+    """A new tree whose rows at `idx` (by default, all) are blank.
+
+    Blank is zero, None for objects, an empty list for a Ragged, and absent for a Masked. A boolean
+    mask works under tracing too.
+
+    Examples:
+        >>> bt.to_list(bt.clear(bt.Batch(x=[1, 2], tokens=bt.pad([[3], [4]])), 0))
+        [{'tokens': [], 'x': 0}, {'tokens': [4], 'x': 2}]
+    """
+    tree = as_tree(tree)
+    if idx is None:
+        return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
+    return _Writer(Selection(tree, flatten(tree), idx), "fill").clear(tree)
+
+
+@keeps_type
+def allocate(example: Any, size: int) -> Any:
+    """`size` blank rows (see `clear`), each shaped like the record `example`.
+
+    Examples:
+        >>> bt.allocate({"obs": np.ones(4, np.float32), "done": True}, 100).obs.shape
+        (100, 4)
+    """
+    size = as_int(size, "size", 0)
+
+    def rows(leaf: Any) -> Array:
+        # A fixed-width string would be as narrow as the example's happens to be.
+        like = None if isinstance(leaf, (str, bytes)) else leaf
+        return _blank(like, (size, *shape_of(leaf)))
+
+    return map_leaves(rows, as_tree(example))
+
+
+def _blank(like: Any, shape: tuple[int, ...]) -> Array:
+    return backends.of(like).full(shape, None, backends.as_array(like))
+
+
+def _name_side(i: int) -> str:
+    return "`value`" if i else "the tree"
+
+
+class _Writer:
+    """One walk of `set_rows`. `present` says which of the new values count, or is None."""
+
+    def __init__(self, selection: Selection, missing: str) -> None:
+        self.selection = selection
+        self.missing = missing
+
+    def clear(self, tree: Tree) -> Tree:
+        return map_leaves(lambda leaf: self._put(leaf, _blank(leaf, ())), tree)
+
+    def run(self, old: Tree, new: Tree, path: Path, present: Array | None) -> Tree:
+        if isinstance(old, MaskedNode):
+            return self._masked(old, new, path, present)
+        if new is None and is_leaf(old) and backends.dtype_name(old) == "object":
+            return self.clear(old)
+        if new is None and old is not None:
+            return self._left_out(old, path, present)
+        require_one_sort([old, new], path, _name_side)
+        if isinstance(old, RaggedNode):
+            return self._ragged(old, new, path, present)
+        if is_constant(old):
+            return old
+        if is_leaf(old):
+            return self._leaf(old, new, path, present)
+        olds, news = children_of(old) or {}, children_of(new) or {}
+        for key in news:
+            if key not in olds:
+                known = [(*path, *other) for other in all_paths(old)]
+                raise KeyError(f"{unknown_path((*path, key), known)} Add fields with bt.update.")
+        children = {
+            key: self.run(child, news[key], (*path, key), present)
+            if key in news
+            else self._left_out(child, (*path, key), present)
+            for key, child in olds.items()
+        }
+        return with_children(old, children)
+
+    def _left_out(self, old: Tree, path: Path, present: Array | None) -> Tree:
+        if not flatten(old).leaves:
+            return old
+        if self.missing == "fill":
+            return self.clear(old)
+        if self.missing == "raise":
+            raise ValueError(
+                f'{show(path)} is in the tree but not in `value`. Add it, or pass missing="keep" '
+                'or "fill".'
+            )
+        if present is not None:
+            raise ValueError(
+                f"{show(path)} cannot be kept while the Ragged or Masked around it is replaced. "
+                'Add it to `value`, or pass missing="fill".'
+            )
+        return old
+
+    def _masked(self, old: MaskedNode, new: Tree, path: Path, present: Array | None) -> Tree:
+        if new is None:
+            return self.clear(old)
+        values, valid, inner = new, True, True if present is None else present
+        if isinstance(new, MaskedNode):
+            values, valid, inner = new.values, new.valid, present_in(new, present)
+        valid = self._leaf(old.valid, backends.beside(valid, old.valid), path, present)
+        if values is None:
+            return rewrap(old, old.values, valid)
+        if old.values is None:
+            raise TypeError(
+                f"{show(path)} is absent in every row of the tree, so it has no dtype or shape to "
+                "write into. Build the tree with a spec, or join it with bt.cat."
+            )
+        return rewrap(old, self.run(old.values, values, path, backends.beside(inner, valid)), valid)
+
+    def _ragged(self, old: RaggedNode, new: RaggedNode, path: Path, present: Array | None) -> Tree:
+        width = max_len(old)
+        lengths = keep_present(backends.beside(new.lengths, old.lengths), present)
+        if max_len(new) > width:
+            traced = backends.is_traced(lengths)
+            longest = max_len(new) if traced else int(backends.host(lengths).max(initial=0))
+            if longest > width:
+                raise ValueError(
+                    f"{show(path)} has room for {width} items, but `value` has "
+                    f"{'room for' if traced else 'a list of'} {longest}. Widen the tree, or cut "
+                    "the value, with bt.repad."
+                )
+        marker = self._leaf(old.lengths, lengths, path, None)
+        if max_len(new) == 0:
+            return rewrap(old, self.clear(old.values), marker)
+        new = rewrap(new, resized_values(new, width), lengths)
+        return rewrap(old, self.run(old.values, new.values, path, present_in(new)), marker)
+
+    def _leaf(self, old: Any, new: Any, path: Path, present: Array | None) -> Array:
+        old = backends.as_array(old)
+        item = shape_of(old)[self.selection.rank :]
+        picked = (*self.selection.shape(old), *item)
+        if shape_of(new) not in (picked, item, ()):
+            if self.selection.traced_mask is not None:
+                raise traced_mask_error()
+            raise ValueError(
+                f"{show(path)} has shape {shape_of(new)} in `value`, but the rows picked have "
+                f"shape {picked}. Pass that shape, or one row of shape {item}."
+            )
+        name = backends.dtype_name(old)
+        if isinstance(new, (np.number, np.bool_)) and backends.of(old) is not backends.NUMPY:
+            new = new.item()  # A number goes with any library.
+        if is_python_number(new) and dtypes.is_number(name):
+            new = backends.of(old).full((), exact_number(new, name, path), old)
+        new = in_one_library([old, new], path, _name_side)[1]
+        if present is not None and len(shape_of(new)) >= present.ndim:
+            new = keep_present(new, present)  # Padding need not fit the dtype.
+        return self._put(old, cast_like(new, old, path))
+
+    def _put(self, old: Any, new: Array) -> Array:
+        old = backends.as_array(old)
+        backend = backends.of(old)
+        mask = self.selection.traced_mask
+        if mask is not None:
+            return backend.where(spread_over(mask, old), new, old)
+        return backend.put(old, self.selection.parts_for(old), new)

@@ -1,0 +1,1 @@
+"""Plain Python records in and out, and the specs that describe them."""

@@ -1,0 +1,148 @@
+"""The values that many records hold at one path, and the steps down to their parts."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, compress
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, shape_of
+from .._core.coerce import fields_of, is_list, plain_key, too_deep
+from .._core.indexing import iterate_rows, select_rows
+from .._core.presence import concrete
+from .._core.slots import Packed, Slots
+from .._tree.paths import show
+from .._tree.protocol import (
+    MAX_DEPTH,
+    Key,
+    MaskedNode,
+    Path,
+    Tree,
+    WrapperNode,
+    kind_name,
+    make_masked,
+    make_ragged,
+    marker_of,
+)
+
+NONE = type(None)
+# Lists that contain themselves multiply at each level. Past this many items, that is checked for.
+_SUSPECT_ITEMS = 10_000
+
+
+class Column:
+    """One value from each of some records, and the slots that they will be padded into."""
+
+    def __init__(self, values: Sequence[Any], slots: Slots, path: Path, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise too_deep(path)
+        self.values = values
+        self.types = set(map(type, values))
+        self.slots = slots
+        self.path = path
+        self.depth = depth
+
+    def replaced(self, values: Sequence[Any]) -> "Column":
+        return Column(values, self.slots, self.path, self.depth)
+
+    def has_wrappers(self) -> bool:
+        return any([issubclass(cls, WrapperNode) for cls in self.types])
+
+    def masked(self, build: Callable[["Column"], Tree]) -> Tree:
+        """A Masked of `build` on the values that are not None."""
+        flags = [value is not None for value in self.values]
+        valid = np.array(flags, bool)
+        present = list(compress(self.values, flags))
+        inner = Column(present, self.slots.options(valid), self.path, self.depth)
+        return make_masked(build(inner), Packed(valid, self.slots))
+
+    def ragged(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
+        return make_ragged(build(self.slots.lists(lengths)), Packed(lengths, self.slots))
+
+    def lengths(self) -> Array:
+        return np.fromiter(map(len, self.values), np.int64, len(self.values))
+
+    def items(self, slots: Slots, count: int) -> "Column":
+        """The `count` items of all the lists, end to end."""
+        if count > _SUSPECT_ITEMS and len(set(map(id, self.values))) < len(self.values):
+            _require_finite(self.values, self.depth - 1, {}, self.path)
+        return Column(list(chain.from_iterable(self.values)), slots, self.path, self.depth + 1)
+
+    def child(self, key: Key, values: Sequence[Any]) -> "Column":
+        return Column(values, self.slots, (*self.path, key), self.depth + 1)
+
+    def fields(self) -> dict[str, Sequence[Any]]:
+        """For each key of any of the records, its value in each of them, or None."""
+        rows: Sequence[Any] = self.values
+        if self.types != {dict}:
+            rows = [dict(fields_of(value) or {}) for value in rows]
+        columns: dict[Any, Sequence[Any]]
+        try:
+            columns = {key: list(map(itemgetter(key), rows)) for key in (rows[0] if rows else ())}
+            is_uniform = sum(map(len, rows)) == len(rows) * len(columns)
+        except KeyError:
+            is_uniform = False
+        if not is_uniform:
+            columns = {key: [row.get(key) for row in rows] for key in set().union(*rows)}
+        return {plain_key(key, self.path): column for key, column in columns.items()}
+
+    def conflict(self, i: int, j: int) -> ValueError:
+        return ValueError(
+            f"{show(self.path)} is {kind_name(self.values[i])} in {self.slots.name_of(i)} but "
+            f"{kind_name(self.values[j])} in {self.slots.name_of(j)}. Give it one form in every "
+            "row, or None."
+        )
+
+
+def sort_of_value(value: Any) -> str:
+    """How `collate` treats a value: "record", "tuple", "list", "array" or "scalar"."""
+    if isinstance(value, tuple):
+        return "tuple"
+    if isinstance(value, list):
+        return "list"
+    if backends.is_array(value):
+        return "array"
+    if isinstance(value, (str, int, float)):
+        return "scalar"
+    if fields_of(value) is not None:
+        return "record"
+    return "list" if is_list(value) else "scalar"
+
+
+def has_rows(value: Any) -> bool:
+    return backends.is_array(value) and bool(value.shape)
+
+
+def unwrap_row(value: Any) -> Any:
+    """One row of a Ragged or Masked as a list, a value or None; anything else as it is."""
+    if not isinstance(value, WrapperNode):
+        return value
+    if shape_of(marker_of(value)):
+        return list(iterate_rows(value))
+    marker = concrete(marker_of(value), "collate", "Use bt.stack.")
+    if isinstance(value, MaskedNode):
+        return unwrap_row(value.values) if marker else None
+    return list(iterate_rows(select_rows(value.values, slice(int(marker)))))
+
+
+def _require_finite(value: Any, depth: int, heights: dict[int, int], path: Path) -> int:
+    """The height of a container, visiting each once; an error for a cycle or too great a depth."""
+    if id(value) not in heights:
+        if depth > MAX_DEPTH:
+            raise too_deep(path)
+        fields = fields_of(value)
+        parts: Iterable[Any] = fields.values() if isinstance(fields, Mapping) else value
+        nested = {cls for cls in set(map(type, parts)) if _may_nest(cls)}
+        inner = {id(part): part for part in parts if type(part) in nested} if nested else {}
+        below = [_require_finite(part, depth + 1, heights, path) for part in inner.values()]
+        heights[id(value)] = 1 + max(below, default=0)
+    if depth + heights[id(value)] > MAX_DEPTH + 1:
+        raise too_deep(path)
+    return heights[id(value)]
+
+
+def _may_nest(cls: type) -> bool:
+    is_container = issubclass(cls, (Sequence, Mapping)) or hasattr(cls, "__dataclass_fields__")
+    return is_container and not issubclass(cls, (str, bytes, bytearray, WrapperNode))

@@ -1,0 +1,114 @@
+"""`to_list`."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, dtypes, shape_of
+from .._core.coerce import as_tree
+from .._core.indexing import select_rows
+from .._core.padding import mask_of_lengths
+from .._core.presence import concrete, max_len
+from .._tree.engine import flatten
+from .._tree.paths import show
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_constant,
+    is_leaf,
+    kind_name,
+    make_tuple,
+    marker_of,
+)
+from .._tree.shapes import length_of
+from .inspection import as_spec
+from .spec import ArraySpec, AxisSpec, ConstantSpec, FieldsSpec, ListSpec, OptionalSpec, Spec
+
+_INSTEAD = "Call it on the result, outside the traced function."
+
+
+def to_list(tree: Any, spec: Any = None) -> Any:
+    """The rows as plain records: the inverse of `collate`.
+
+    A Batch row becomes a dict, a Ragged row a list without its padding, and an absent value None.
+    A scalar becomes a Python number, and an array stays an array. A record gives that one record.
+
+    Args:
+        tree: The tree.
+        spec: From `spec_of` a Gymnasium space, to get that space's own containers and dtypes.
+
+    Examples:
+        >>> bt.to_list(bt.collate([{"tokens": [1, 2], "label": 0}, {"tokens": [3]}]))
+        [{'label': 0, 'tokens': [1, 2]}, {'label': None, 'tokens': [3]}]
+    """
+    tree = as_tree(tree)
+    flat = flatten(tree)
+    is_record = any([not shape_of(leaf) for leaf in flat.leaves])
+    if is_record:
+        tree = select_rows(tree, None)
+    rows = _rows(tree, length_of(tree, flatten(tree)))
+    if spec is not None:
+        spec = as_spec(spec)
+        rows = [_decoded(row, spec, ()) for row in rows]
+    return rows[0] if is_record else rows
+
+
+def _rows(tree: Tree, count: int) -> list[Any]:
+    """The `count` rows of a tree, converted a column at a time."""
+    if is_constant(tree):
+        return [tree] * count
+    if is_leaf(tree):
+        if tree.ndim > 1 or dtypes.kind(backends.dtype_name(tree)) in "Mm":
+            return list(tree)
+        return list(concrete(tree, "to_list", _INSTEAD).tolist())
+    if isinstance(tree, WrapperNode):
+        return _wrapped_rows(tree, concrete(marker_of(tree), "to_list", _INSTEAD))
+    children = children_of(tree) or {}
+    rows = zip(*[_rows(child, count) for child in children.values()]) if children else [()] * count
+    if isinstance(tree, tuple):
+        return [make_tuple(type(tree), row) for row in rows]
+    return [dict(zip(children, row)) for row in rows]
+
+
+def _wrapped_rows(node: Any, marker: Array) -> list[Any]:
+    is_masked = isinstance(node, MaskedNode)
+    mask = marker if is_masked else mask_of_lengths(marker, max_len(node))
+    values = select_rows(node.values, mask) if flatten(node.values).leaves else node.values
+    items = _rows(values, int(mask.sum()))
+    if is_masked:
+        present = iter(items)
+        rows = [next(present) if flag else None for flag in marker.reshape(-1).tolist()]
+    else:
+        rows = [items[start:stop] for start, stop in pairwise([0, *np.cumsum(marker).tolist()])]
+    for axis in range(marker.ndim - 1, 0, -1):
+        size = marker.shape[axis]
+        rows = [rows[i * size : (i + 1) * size] for i in range(np.prod(marker.shape[:axis]))]
+    return rows
+
+
+def _decoded(row: Any, spec: Spec, path: Path) -> Any:
+    """A plain record in the containers that the spec's space uses."""
+    if row is None or isinstance(spec, ConstantSpec):
+        return row
+    if isinstance(spec, OptionalSpec):
+        return _decoded(row, spec.item, path)
+    if isinstance(spec, (ListSpec, AxisSpec)) and isinstance(row, list):
+        row = [_decoded(item, spec.item, path) for item in row]
+    elif isinstance(spec, FieldsSpec) and list(children_of(row) or ()) == [
+        k for k, _ in spec.fields
+    ]:
+        fields = {key: _decoded(row[key], child, (*path, key)) for key, child in spec.fields}
+        row = make_tuple(spec.cls, list(fields.values())) if spec.is_tuple else fields
+    elif isinstance(spec, ArraySpec) and is_leaf(row):
+        row = backends.host(row) if spec._codec and backends.is_array(row) else row
+    elif not (isinstance(spec, ArraySpec) and spec.dtype == "object"):
+        raise ValueError(
+            f"{show(path)} is {kind_name(row)} in the tree, which does not match the spec. See how "
+            "they differ with bt.check(tree, spec)."
+        )
+    return row if spec._codec is None else spec._codec.decode(row)
