@@ -1,0 +1,31 @@
+# Each target makes its own virtual environment, so a fresh machine needs only Python 3.11+ and make.
+PYTHON ?= python3
+# The torch that the project is developed on. The package itself accepts a range.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint bench docs clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python docs/examples/rollout.py
+
+test: .venv-test/ready
+	.venv-test/bin/pytest -q -n auto --maxprocesses 4
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m tests.benchmarks $(ARGS)
+
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build --strict --config-file .mkdocs.yml
+
+clean:
+	rm -rf .venv-* site dist
+
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet '$(TORCH)' --editable '.[$*]'
+	touch $@
