@@ -24,7 +24,7 @@ from .join import join
 from .join_leaves import quick_stack, stack_leaves
 from .pairing import name_input
 
-_SCALARS = (bool, int, float, complex, str, bytes, np.generic)
+_KEPT_AS_IS = (Node, bool, int, float, complex, str, bytes, np.generic)
 
 
 def too_deep(path: Path) -> ValueError:
@@ -91,7 +91,7 @@ def _convert(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
         return _new_batch(value, path, depth, parts)
     if value is None:
         return None
-    if backends.of(value) is backends.NUMPY and not isinstance(value, (Node, _SCALARS)):
+    if backends.of(value) is backends.NUMPY and not isinstance(value, _KEPT_AS_IS):
         if isinstance(value, tuple):
             items = [_convert(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
             is_named = hasattr(value, "_fields")
