@@ -70,6 +70,12 @@ def shape_of(leaf: Any) -> Shape:
     return () if shape is None else tuple(shape)
 
 
+def rank_of(leaf: Any) -> int:
+    # Compare this with 0: torch.compile cannot take `not shape` when a size is symbolic.
+    shape = getattr(leaf, "shape", None)
+    return 0 if shape is None else len(shape)
+
+
 def dtype_name(leaf: Any) -> str:
     return of(leaf).dtype_name(leaf if is_array(leaf) else as_array(leaf))
 

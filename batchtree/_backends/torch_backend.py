@@ -232,3 +232,9 @@ def is_generator(rng: Any) -> bool:
 
 def permutation(size: int, rng: torch.Generator) -> Array:
     return to_numpy(torch.randperm(size, generator=rng, device=rng.device))
+
+
+def outside_graph(fn: Any, reason: str) -> Any:
+    """`fn`, hidden from torch.compile."""
+    torch._dynamo.graph_break(msg=reason)
+    return torch.compiler.disable(fn)

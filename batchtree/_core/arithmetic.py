@@ -15,7 +15,7 @@ from .mapping import map_data
 
 
 def _is_scalar(value: Any) -> bool:
-    return is_python_number(value) or (backends.is_array(value) and not value.shape)
+    return is_python_number(value) or (backends.is_array(value) and not value.ndim)
 
 
 def binary(symbol: str, a: Any, b: Any) -> Tree:

@@ -1,5 +1,6 @@
 """Dtype changes that never alter a value unannounced."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ from .. import _backends as backends
 from .._backends import Array, dtypes
 from .._tree.paths import show
 from .._tree.protocol import Path
+from .tracing import UntraceableError
 
 #: Names the i-th of several values in an error, such as "row 7".
 NameOf: TypeAlias = Callable[[int], str]
@@ -50,7 +52,7 @@ def cast_exactly(x: Array, name: str, path: Path, fix: str, name_of: NameOf | No
     if backends.is_traced(x):
         promoted = dtypes.promote(source, name)
         if not rounds and (promoted is None or backend.nearest_dtype(promoted) != name):
-            raise TypeError(
+            raise UntraceableError(
                 f"{show(path)} has dtype {source}, and under tracing its values cannot be checked "
                 f"to fit {name}. Cast it yourself first."
             )
@@ -152,11 +154,11 @@ def fit_number(number: Any, name: str, path: Path, role: str) -> Any:
     """A Python number as the dtype will hold it, or an error. It reads no array, so it traces."""
     kind = dtypes.kind(name)
     if isinstance(number, backends.PYTHON_NUMBERS) and kind == "c":
-        return number
+        return complex(number)
     if isinstance(number, (int, float)):
         low, high = dtypes.LIMITS.get(name, (-float("inf"), float("inf")))
         if kind == "f":
-            if low <= number <= high or number != number or abs(number) == float("inf"):
+            if (isinstance(number, float) and not math.isfinite(number)) or low <= number <= high:
                 return float(number)
         elif low <= number <= high and number == int(number):
             return bool(number) if kind == "b" else int(number)

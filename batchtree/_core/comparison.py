@@ -27,7 +27,8 @@ from .._tree.shapes import row_count
 from .casting import as_objects, same_values
 from .padding import is_untyped, resized_values
 from .pairing import sort_of
-from .presence import concrete, keep_present, max_len, present_in
+from .presence import collapsed, keep_present, max_len, present_in
+from .tracing import concrete, may_break_graph
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[
     return _Comparer(rtol, atol, has_rows).run(a, b, (), None)
 
 
+@may_break_graph
 def are_equal(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> bool:
     return next(differences(a, b, rtol, atol), None) is None
 
@@ -164,7 +166,7 @@ def _field_names_differ(a: Tree, b: Tree) -> bool:
 def _as_masked(tree: Tree, other: Tree) -> MaskedNode:
     """`tree` as a Masked like `other`: a plain one is all valid, and None all absent."""
     if isinstance(tree, MaskedNode):
-        return tree
+        return collapsed(tree)
     leaves = flatten(tree).leaves
     shape = leaves[0].shape[: other.valid.ndim] if leaves else other.valid.shape
     masked: MaskedNode = make_masked(tree, np.full(shape, tree is not None))

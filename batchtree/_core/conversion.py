@@ -12,7 +12,8 @@ from .._tree.paths import places, show
 from .._tree.protocol import Path, Tree
 from .casting import cast_exactly, is_python_number
 from .fill import Fill
-from .presence import concrete, fill_absent
+from .presence import fill_absent
+from .tracing import concrete, may_break_graph
 
 
 def _float_name(dtype: Any) -> str | None:
@@ -49,6 +50,7 @@ def _on_host(leaf: Any, path: Path) -> Array:
     return concrete(leaf, f"Converting {show(path)} to another library", "Convert it beforehand.")
 
 
+@may_break_graph
 def tree_to_numpy(tree: Tree, dtype: Any) -> Tree:
     def convert(leaf: Any, name: str, path: Path) -> Any:
         keeps_dtype = dtype is None or dtypes.kind(name) != "f"

@@ -57,7 +57,7 @@ def _resolve(trees: tuple[Tree, ...], path: PathLike) -> Path:
 def _scalar(value: Any) -> Any:
     if not backends.is_array(value):
         return value
-    if value.shape:
+    if value.ndim:
         raise TypeError(f"A fill is a scalar or {{path: scalar}}, got shape {tuple(value.shape)}.")
     return value if dtypes.kind(backends.dtype_name(value)) in "Mm" else value.item()
 

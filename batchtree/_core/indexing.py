@@ -17,8 +17,9 @@ from .._tree.protocol import (
     rewrap,
 )
 from .._tree.shapes import length_of
-from .presence import present_in
+from .presence import collapsed
 from .selection import Selection, traced_mask_error
+from .tracing import may_break_graph
 
 # Iteration makes this many rows' views at a time, which is faster than one by one.
 _BLOCK = 256
@@ -46,6 +47,7 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
     return _select_generally(tree, flat, idx)
 
 
+@may_break_graph
 def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
     selection = Selection(tree, flat, idx)
     if selection.traced_mask is not None:
@@ -90,6 +92,5 @@ def read_keys(tree: Tree, keys: Path) -> Tree:
     inner = read_keys(tree.values, keys)
     if is_constant(inner):
         return inner
-    if isinstance(tree, MaskedNode) and isinstance(inner, MaskedNode):
-        return rewrap(inner, inner.values, present_in(inner, tree.valid))
-    return rewrap(tree, inner, marker_of(tree))
+    node = rewrap(tree, inner, marker_of(tree))
+    return collapsed(node) if isinstance(node, MaskedNode) else node

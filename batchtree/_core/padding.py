@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, Shape, shape_of
+from .._backends import Array, Shape, rank_of, shape_of
 from .._tree.engine import flatten, map_leaves, rebuild
 from .._tree.paths import places
 from .._tree.protocol import Path, RaggedNode, Tree, WrapperNode, marker_of, rewrap
@@ -59,12 +59,12 @@ def resize_leaf(leaf: Array, axis: int, width: int) -> Array:
 def resized_values(node: RaggedNode, width: int) -> Tree:
     if max_len(node) == width:
         return node.values
-    axis = len(shape_of(node.lengths))
+    axis = rank_of(node.lengths)
     return map_leaves(lambda leaf: resize_leaf(leaf, axis, width), node.values)
 
 
 def bytes_at_width(node: RaggedNode, width: int) -> int:
-    axis = len(shape_of(node.lengths))
+    axis = rank_of(node.lengths)
     return sum(
         byte_size(leaf, (*leaf.shape[:axis], width, *leaf.shape[axis + 1 :]))
         for leaf in flatten(node.values).leaves
@@ -79,7 +79,7 @@ def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
 
 def blank_values(model: WrapperNode, batch_shape: Shape) -> Tree:
     """Zeros like `model.values`, for another batch shape."""
-    rank = len(shape_of(marker_of(model)))
+    rank = rank_of(marker_of(model))
 
     def blank(leaf: Any) -> Array:
         leaf = backends.as_array(leaf)

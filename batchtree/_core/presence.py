@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _backends as backends
-from .._backends import Array, Shape, dtypes, shape_of
+from .._backends import Array, Shape, dtypes, rank_of, shape_of
 from .._tree.engine import flatten
 from .._tree.paths import show
 from .._tree.protocol import (
+    MaskedNode,
     Path,
     RaggedNode,
     Tree,
@@ -19,16 +20,7 @@ from .._tree.protocol import (
     rewrap,
 )
 from .fill import Fill
-
-
-def concrete(leaf: Any, what: str, instead: str) -> Array:
-    """The values of a leaf on the host, for work whose result's shape depends on them."""
-    if backends.is_traced(leaf):
-        raise TypeError(
-            f"{what} needs concrete values, so it cannot be traced (by torch.compile, vmap, "
-            f"export or jax.jit). {instead}"
-        )
-    return backends.host(leaf)
+from .tracing import concrete
 
 
 def home_leaf(tree: Tree) -> Any:
@@ -42,7 +34,7 @@ def home_leaf(tree: Tree) -> Any:
 def max_len(node: RaggedNode) -> int:
     leaves = flatten(node.values).leaves
     if leaves:
-        width: int = leaves[0].shape[len(shape_of(node.lengths))]
+        width: int = leaves[0].shape[rank_of(node.lengths)]
         return width
     lengths = concrete(node.lengths, "A Ragged with no leaves", "Give its items a field.")
     return int(lengths.max(initial=0))
@@ -61,7 +53,7 @@ def length_mask(lengths: Array, width: int) -> Array:
 def spread_over(mask: Array, leaf: Array) -> Array:
     """A mask over leading axes, ready to broadcast against `leaf`."""
     mask = backends.beside(mask, leaf)
-    return mask[(..., *[None] * (len(shape_of(leaf)) - mask.ndim))]
+    return mask[(..., *[None] * (rank_of(leaf) - mask.ndim))]
 
 
 def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
@@ -69,6 +61,13 @@ def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
     marker = backends.as_array(marker_of(node))
     own = length_mask(marker, max_len(node)) if isinstance(node, RaggedNode) else marker
     return own if outer is None else own & spread_over(outer, own)
+
+
+def collapsed(node: MaskedNode) -> MaskedNode:
+    """A Masked of a Masked as one Masked: absent at either level is simply absent."""
+    while isinstance(node.values, MaskedNode):
+        node = rewrap(node.values, node.values.values, present_in(node.values, node.valid))
+    return node
 
 
 def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:

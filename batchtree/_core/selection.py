@@ -9,6 +9,7 @@ from .._backends import Array, Shape, dtypes, shape_of
 from .._tree.engine import Flat
 from .._tree.protocol import Node, Tree
 from .._tree.shapes import axis_sizes, common_rank
+from .tracing import UntraceableError
 
 _KINDS = "an int, a slice, None, an array or list of ints or bools, or a tuple of those"
 
@@ -112,7 +113,7 @@ def out_of_range(position: int, axis: int, size: int) -> IndexError:
 
 
 def traced_mask_error() -> TypeError:
-    return TypeError(
+    return UntraceableError(
         "A boolean mask picks a number of rows that depends on its values, so it cannot be traced. "
         "Use bt.where, bt.clear(tree, mask) or bt.Masked(tree, mask), or index with integers."
     )
@@ -150,7 +151,7 @@ def _normal(part: Any, like: Any) -> Any:
     if dtypes.kind(name) not in "biu":
         fix = "Pick fields with bt.select." if dtypes.kind(name) == "U" else "Cast it to integers."
         raise TypeError(f"An index is {_KINDS}; got dtype {name}. {fix}")
-    if name == "bool" and not part.shape:
+    if name == "bool" and not part.ndim:
         raise TypeError(f"An index is {_KINDS}; got one bool. Use bt.where to choose by it.")
     if backends.is_traced(part):
         return part

@@ -68,7 +68,7 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
 def _require_rows(value: Tree, rows: int, path: Path) -> None:
     for place in places(value, path):
         shape = shape_of(place.leaf)
-        if not shape or shape[0] != rows:
+        if len(shape) == 0 or shape[0] != rows:
             raise ValueError(
                 f"{show(place.path)} {f'has {shape[0]} rows' if shape else 'is a scalar'}, but the "
                 f"batch has {rows} rows. Give it a value for each row, hold one value for all in "

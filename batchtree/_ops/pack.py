@@ -9,7 +9,8 @@ from .._backends import dtypes
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
 from .._core.padding import mask_of_lengths
-from .._core.presence import concrete, max_len
+from .._core.presence import max_len
+from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
 from .._tree.protocol import RaggedNode, Tree, kind_name
@@ -28,6 +29,7 @@ def _require_ragged(r: Any, function: str) -> RaggedNode:
     return r
 
 
+@may_break_graph
 def unpad(r: Ragged) -> Any:
     """The lists as views without their padding, in a Python list shaped like the batch.
 
@@ -53,6 +55,7 @@ def _trimmed(values: Tree, lengths: Any) -> Any:
     ]
 
 
+@may_break_graph
 def pack(r: Ragged) -> tuple[Any, Any]:
     """`(values, offsets)`: all items end to end, with list `i` at `offsets[i]:offsets[i + 1]`.
 
@@ -71,6 +74,7 @@ def pack(r: Ragged) -> tuple[Any, Any]:
     return values, backends.beside(offsets, node.lengths)
 
 
+@may_break_graph
 def unpack(values: Any, offsets: Any) -> Ragged:
     """The inverse of `pack`: a Ragged as wide as its longest list.
 

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, shape_of
+from .._backends import Array, rank_of
 from .._core.coerce import as_tree, fields_of
 from .._core.fill import Fill, byte_size, check_padding
 from .._core.indexing import select_rows
 from .._core.join import join
 from .._core.join_leaves import quick_cat
 from .._core.padding import check_widening, mask_of_lengths, resized_values, spread
-from .._core.presence import concrete, fill_absent, home_leaf, keep_present, max_len, present_in
+from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
+from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
 from .._tree.paths import places, resolve, show
@@ -81,7 +82,7 @@ def pad(
 
 
 def _item_length(tree: Tree, i: int) -> int:
-    if tree is None or (is_leaf(tree) and not shape_of(tree)):
+    if tree is None or (is_leaf(tree) and rank_of(tree) == 0):
         raise TypeError(
             f"pad takes a list of sequences, but item {i} is {tree!r}. Pass one sequence as an "
             "array, or use bt.collate for optional lists."
@@ -124,6 +125,7 @@ def padded(packed: Tree, lengths: Any, width: int, fill: Any, is_limited: bool) 
 
 
 @keeps_type
+@may_break_graph
 def repad(
     tree: Any,
     *,

@@ -5,12 +5,13 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, shape_of
+from .._backends import Array, dtypes, rank_of
 from .._core.coerce import as_tree
 from .._core.fill import Fill
 from .._core.missing import require_choice
 from .._core.padding import resized_values
 from .._core.presence import keep_present, max_len, present_in, spread_over
+from .._core.tracing import UntraceableError, may_break_graph
 from .._tree.engine import map_leaves
 from .._tree.paths import places, show
 from .._tree.protocol import (
@@ -28,6 +29,7 @@ from .._tree.protocol import (
 Op = Literal["sum", "mean", "max", "min", "last"]
 
 
+@may_break_graph
 def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
     """One item for each list, from its present items alone, whatever the padding holds.
 
@@ -80,7 +82,7 @@ class _Reducer:
             present = backends.as_array(tree.lengths)[..., None] > 0
         else:
             present = present_in(tree, wanted)
-        return self._inside(tree.values, path, present, wanted, len(shape_of(tree.lengths)))
+        return self._inside(tree.values, path, present, wanted, rank_of(tree.lengths))
 
     def _inside(self, tree: Tree, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
         if is_constant(tree):
@@ -154,7 +156,7 @@ class _Reducer:
 def _nan_for(out: Array, path: Path, op: str) -> float:
     name = backends.dtype_name(out)
     if dtypes.kind(name) not in "fc":
-        raise TypeError(
+        raise UntraceableError(
             f"Under tracing an empty list cannot raise, and {show(path)} has dtype {name}, which "
             f"has no NaN. Say what the {op} of one should be with `empty=`."
         )

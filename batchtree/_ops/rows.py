@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, Shape, dtypes, shape_of
+from .._backends import Array, Shape, dtypes, rank_of, shape_of
 from .._core.casting import (
     fit_number,
     in_one_dtype,
@@ -130,7 +130,7 @@ class _Choice:
             node.valid if isinstance(side, MaskedNode) else side is not None
             for side, node in zip(sides, nodes)
         ]
-        if all([not shape_of(marker) for marker in markers]):
+        if all([rank_of(marker) == 0 for marker in markers]):
             like = backends.as_array(nodes[0].valid)
             markers = [backends.beside(marker, like) for marker in markers]
             valid = backends.of(like).where(backends.beside(self.condition, like), *markers)

@@ -7,7 +7,7 @@ import numpy as np
 from .._backends import Array, Shape
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
-from .._core.presence import concrete
+from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
 from .._tree.protocol import is_leaf, kind_name
@@ -15,6 +15,7 @@ from .._tree.shapes import axis_sizes
 from .pad import padded, padded_width, too_long
 
 
+@may_break_graph
 def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None) -> Ragged:
     """Steps of shape `[T]` or `[T, N]` as a Ragged of episodes, cut after each true `ends`.
 

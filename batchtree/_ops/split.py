@@ -10,6 +10,7 @@ from .._backends import Array
 from .._core.coerce import as_tree
 from .._core.indexing import iterate_rows, select_rows
 from .._core.missing import require_choice
+from .._core.tracing import UntraceableError, may_break_graph
 from .._nodes.batch import Batch
 from .._tree.engine import flatten, map_leaves
 from .._tree.protocol import Tree
@@ -110,6 +111,7 @@ def _minibatches(tree: Tree, size: int, count: int, end: int, order: Array) -> I
 
 
 @keeps_type
+@may_break_graph
 def shuffle(tree: Any, rng: Any) -> Any:
     """The rows in a random order, drawn from `rng`: a seed, or a NumPy or torch Generator.
 
@@ -124,7 +126,7 @@ def shuffle(tree: Any, rng: Any) -> Any:
 
 def _permutation(rows: int, rng: Any) -> Array:
     if backends.is_compiling():
-        raise TypeError(
+        raise UntraceableError(
             "Shuffling draws on the host, so it cannot be traced. Draw a permutation yourself, "
             "and index with it."
         )

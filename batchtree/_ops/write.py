@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, shape_of
+from .._backends import Array, dtypes, rank_of, shape_of
 from .._core.casting import cast_like, exact_number, in_one_library, is_python_number
 from .._core.coerce import as_tree
 from .._core.missing import require_choice
@@ -13,6 +13,7 @@ from .._core.padding import resized_values
 from .._core.pairing import require_one_sort
 from .._core.presence import keep_present, max_len, present_in, spread_over
 from .._core.selection import Selection, traced_mask_error
+from .._core.tracing import may_break_graph
 from .._tree.engine import flatten, map_leaves
 from .._tree.paths import all_paths, show, unknown_path
 from .._tree.protocol import (
@@ -31,6 +32,7 @@ from .signatures import keeps_type
 
 
 @keeps_type
+@may_break_graph
 def set_rows(
     tree: Any, idx: Any, value: Any, *, missing: Literal["raise", "keep", "fill"] = "raise"
 ) -> Any:
@@ -208,7 +210,7 @@ class _Writer:
         if is_python_number(new) and dtypes.is_number(name):
             new = backends.of(old).full((), exact_number(new, name, path), old)
         new = in_one_library([old, new], path, _name_side)[1]
-        if present is not None and len(shape_of(new)) >= present.ndim:
+        if present is not None and rank_of(new) >= present.ndim:
             new = keep_present(new, present)  # Padding need not fit the dtype.
         return self._put(old, cast_like(new, old, path))
 

@@ -11,8 +11,8 @@ from .. import _backends as backends
 from .._backends import Array, shape_of
 from .._core.coerce import fields_of, is_list, plain_key, too_deep
 from .._core.indexing import iterate_rows, select_rows
-from .._core.presence import concrete
 from .._core.slots import Packed, Slots
+from .._core.tracing import concrete
 from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, shape_of
+from .._backends import Array, dtypes, rank_of
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
 from .._core.padding import mask_of_lengths
-from .._core.presence import concrete, max_len
+from .._core.presence import max_len
+from .._core.tracing import concrete, may_break_graph
 from .._tree.engine import flatten
 from .._tree.paths import show
 from .._tree.protocol import (
@@ -32,6 +33,7 @@ from .spec import ArraySpec, AxisSpec, ConstantSpec, FieldsSpec, ListSpec, Optio
 _INSTEAD = "Call it on the result, outside the traced function."
 
 
+@may_break_graph
 def to_list(tree: Any, spec: Any = None) -> Any:
     """The rows as plain records: the inverse of `collate`.
 
@@ -48,7 +50,7 @@ def to_list(tree: Any, spec: Any = None) -> Any:
     """
     tree = as_tree(tree)
     flat = flatten(tree)
-    is_record = any([not shape_of(leaf) for leaf in flat.leaves])
+    is_record = any([rank_of(leaf) == 0 for leaf in flat.leaves])
     if is_record:
         tree = select_rows(tree, None)
     rows = _rows(tree, length_of(tree, flatten(tree)))

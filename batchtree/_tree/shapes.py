@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _backends as backends
-from .._backends import Shape, shape_of
+from .._backends import Shape, rank_of, shape_of
 from .engine import Flat, flatten
 from .paths import Place, places, show
 from .protocol import Node, RaggedNode, Tree
@@ -27,8 +27,8 @@ def row_count(flat: Flat) -> int | None:
         length = 0
         for i, leaf in enumerate(flat.leaves):
             # Not len(leaf), which would freeze a dynamic axis under torch.export.
-            shape = getattr(leaf, "shape", None)
-            if not shape or (i and shape[0] != length):
+            shape = shape_of(leaf)
+            if shape is None or len(shape) == 0 or (i and shape[0] != length):
                 return None
             length = shape[0]
         flat.length = length
@@ -50,7 +50,7 @@ def require_equal_lengths(tree: Tree, parts: list[Any], fix: str) -> None:
     for part in parts:
         for leaf in flatten(part).leaves if isinstance(part, Node) else (part,):
             shape = getattr(leaf, "shape", None)
-            if not shape:
+            if shape is None or len(shape) == 0:
                 return
             if length is None:
                 length = shape[0]
@@ -62,10 +62,10 @@ def require_equal_lengths(tree: Tree, parts: list[Any], fix: str) -> None:
 
 def require_rank(tree: Tree, flat: Flat, rank: int, error: type[Exception] = ValueError) -> None:
     """Raise unless every leaf has `rank` axes. A marker has only its node's batch axes."""
-    if all([len(shape_of(leaf)) >= rank for leaf in flat.leaves]):
+    if all([rank_of(leaf) >= rank for leaf in flat.leaves]):
         return
-    short = [place for place in places(tree) if len(shape_of(place.leaf)) < rank]
-    place = min(short, key=lambda place: (len(shape_of(place.leaf)), place.marks is None))
+    short = [place for place in places(tree) if rank_of(place.leaf) < rank]
+    place = min(short, key=lambda place: (rank_of(place.leaf), place.marks is None))
     shape = shape_of(place.leaf)
     if not shape:
         fix = "Join records with bt.stack, or hold one value for all rows in bt.Static."
@@ -136,7 +136,7 @@ def shared_shape(tree: Tree) -> Shape:
 
 def common_rank(tree: Tree, flat: Flat, what: str, error: type[Exception] = ValueError) -> int:
     """The rank of all leaves, for things that count axes from the end."""
-    ranks = [len(shape_of(leaf)) for leaf in flat.leaves]
+    ranks = [rank_of(leaf) for leaf in flat.leaves]
     if any([rank != ranks[0] for rank in ranks]):
         found = places(tree)
         low, high = found[ranks.index(min(ranks))], found[ranks.index(max(ranks))]
