@@ -1,0 +1,112 @@
+"""What importing does, and which module may import which."""
+
+import ast
+import graphlib
+
+import pytest
+
+from .processes import ROOT, run_code
+
+PACKAGE = ROOT / "batchtree"
+# A module imports only from its own layer and those before it.
+LAYERS = [
+    {"_backends"},
+    {"_tree"},
+    {"_core"},
+    {"_display"},
+    {"_nodes"},
+    {"_ops"},
+    {"_records"},
+    {"_transforms", "_describe", "_files", "_arrow", "_distributed", "distributed", "_hooks"},
+    {"__init__"},
+]
+OPTIONAL = {"torch", "jax", "gymnasium", "pyarrow", "ml_dtypes"}
+
+
+def module_name(path):
+    parts = path.relative_to(PACKAGE).with_suffix("").parts
+    return ".".join(parts[:-1] if parts[-1] == "__init__" and len(parts) > 1 else parts)
+
+
+SOURCES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def imports(name):
+    """The package's own modules, and the outside ones, that a module imports."""
+    own, outside = set(), set()
+    package = SOURCES[name].relative_to(PACKAGE).parts[:-1]
+    for node in ast.walk(ast.parse(SOURCES[name].read_text())):
+        if isinstance(node, ast.Import):
+            outside |= {alias.name.split(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            outside.add(node.module.split(".")[0])
+        elif isinstance(node, ast.ImportFrom):
+            base = [*package[: len(package) - node.level + 1], *filter(None, [node.module])]
+            for alias in node.names:
+                inner = ".".join([*base, alias.name])
+                own.add(inner if inner in SOURCES else ".".join(base) or "__init__")
+    return own, outside
+
+
+def layer(name):
+    return next(i for i, names in enumerate(LAYERS) if name.split(".")[0] in names)
+
+
+def test_imports_run_one_way():
+    graph = {name: imports(name)[0] for name in SOURCES}
+    assert [(a, b) for a in graph for b in graph[a] if layer(b) > layer(a)] == []
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_only_the_engine_imports_optree():
+    assert [name for name in SOURCES if "optree" in imports(name)[1]] == ["_tree.engine"]
+
+
+def test_functions_import_only_optional_libraries():
+    found = set()
+    for path in SOURCES.values():
+        for function in ast.walk(ast.parse(path.read_text())):
+            for node in ast.walk(function) if isinstance(function, ast.FunctionDef) else ():
+                if isinstance(node, ast.Import):
+                    found |= {alias.name.split(".")[0] for alias in node.names}
+                elif isinstance(node, ast.ImportFrom):
+                    found.add("." * node.level + (node.module or "").split(".")[0])
+    assert found <= OPTIONAL
+
+
+def test_numpy_work_imports_no_framework():
+    output = run_code(f"""
+        import sys
+        import batchtree as bt
+        b = bt.collate([{{"x": [1.0]}}, {{"x": None}}])
+        repr(bt.cat([b, b * 2])[[1, 0]]), bt.to_list(b), bt.spec_of(b), b == b
+        print(sorted({OPTIONAL} & set(sys.modules)))
+    """)
+    assert output == "[]\n"
+
+
+@pytest.mark.parametrize("order", ["{ours}\n{theirs}", "{theirs}\n{ours}"], ids=["first", "last"])
+def test_registration_in_either_import_order(order):
+    ours = (
+        "import importlib.util, batchtree as bt\n"
+        "class Step(bt.TypedBatch):\n    x: object\n"
+        "b = bt.Batch(s=Step(x=[1]), r=bt.pad([[2]]), t=bt.Static(3))\n"
+        "assert importlib.util.find_spec('torch').origin"
+    )
+    check = (
+        "\nprint(len(jax.tree.leaves(b)), len(torch.utils._pytree.tree_leaves(b)))"
+        "\nbt.register(); bt.register()"
+        "\nprint(jax.jit(lambda b: b * 2)(b).s.x, type(torch.__loader__).__name__)"
+    )
+    output = run_code(order.format(ours=ours, theirs="import jax.numpy, torch.nn") + check)
+    assert output == "3 3\n[2] SourceFileLoader\n"
+
+
+def test_to_torch_and_to_jax_import_their_library():
+    output = run_code("""
+        import batchtree as bt
+        b = bt.to_jax(bt.to_torch({"x": [1]}))
+        import jax
+        print(jax.tree.leaves(b))
+    """)
+    assert output == "[Array([1], dtype=int32)]\n"

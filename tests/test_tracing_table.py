@@ -1,0 +1,178 @@
+"""Each function with a fixed output shape gives NumPy's result eagerly and under every tracer."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import batchtree as bt
+
+from .trees import listed, plain
+
+NAN = np.nan
+
+
+def example():
+    """All four nodes, nested, with NaN wherever there is no value."""
+    f32 = partial(np.array, dtype=np.float32)
+    boxes = bt.Batch(
+        score=f32([[1, 2, 3], [4, NAN, NAN], [NAN, NAN, NAN], [5, 6, NAN]]),
+        label=bt.Masked(np.arange(12, dtype=np.int32).reshape(4, 3), np.tri(4, 3, dtype=bool)),
+    )
+    return bt.Batch(
+        obs={"pos": np.arange(24, dtype=np.float32).reshape(4, 2, 3), "shape": f32([[1, 2]] * 4)},
+        pair=(f32([1, 2, 3, 4]), np.array([4, 3, 2, 1], np.int32)),
+        done=np.array([False, True, False, True]),
+        order=np.array([2, 0, -1, 1], np.int32),
+        tokens=bt.Ragged(f32([[1, 2], [3, NAN], [NAN, NAN], [4, 5]]), [2, 1, 0, 2]),
+        boxes=bt.Ragged(boxes, [3, 1, 0, 2]),
+        cost=bt.Masked(f32([1, NAN, 3, NAN]), [True, False, True, False]),
+        task=bt.Static("reach"),
+    )
+
+
+def numbers(b):
+    return bt.select(b, "obs", "pair", "tokens", "boxes", "cost", "task")
+
+
+# The key's first word is the row of the table in docs/jit.md.
+OPERATIONS = {
+    "Batch": lambda b: bt.Batch(x=b.done, y={"z": [b.order[0]] * 4, "keys": b.cost}, t=b.task),
+    "Batch attributes": lambda b: b.order * len(b) + b.obs.shape[1] + len(list(b.keys())),
+    "Batch items": lambda b: bt.Batch({k: v for k, v in b.items() if "obs.pos" in b}),
+    "Batch paths": lambda b: (b["obs.pos"], b["obs", "shape"], b["boxes.label"], b["pair.1"]),
+    "record": lambda b: bt.record(x=b.order, y=b.obs.pos[0]),
+    "Ragged": lambda b: bt.Ragged({"x": b.obs.pos}, b.tokens.lengths),
+    "Masked": lambda b: bt.Masked(b.obs, b.done),
+    "Static": lambda b: bt.Batch(x=b.order, name=bt.Static((b.task.value, 2))),
+    "index int": lambda b: b[-1],
+    "index slice": lambda b: b[1:3],
+    "index reversed": lambda b: b[::-2],
+    "index list": lambda b: b[[3, 0]],
+    "index array": lambda b: bt.index(b, b.order),
+    "index matrix": lambda b: b[b.order.reshape(2, 2)],
+    "index 0-d": lambda b: b[b.order[0]],
+    "index new axis": lambda b: b[None, 1:],
+    "index two axes": lambda b: b.obs[b.order, 1],
+    "set_rows int": lambda b: bt.set_rows(b, 1, b[0]),
+    "set_rows slice": lambda b: bt.set_rows(b, slice(None, None, -1), b),
+    "set_rows array": lambda b: bt.set_rows(b, b.order[:2], b[2:]),
+    "set_rows 0-d": lambda b: bt.set_rows(b, b.order[0], b[3]),
+    "set_rows mask": lambda b: bt.set_rows(b, b.done, b[0]),
+    "set_rows some": lambda b: bt.set_rows(b, 0, {"order": 7, "cost": 2.5}, missing="keep"),
+    "clear": lambda b: (bt.clear(b), bt.clear(b, b.done), bt.clear(b, b.order[:1])),
+    "allocate": lambda b: bt.allocate(b[0], 2),
+    "where": lambda b: bt.where(b.done, b, b[::-1]),
+    "where record": lambda b: bt.where(b.done, b[0], b),
+    "where number": lambda b: bt.where(b.done, 0, bt.select(b, "obs", "cost", "order")),
+    "isnull": lambda b: bt.isnull(b),
+    "cat": lambda b: bt.cat([b, b[:2]]),
+    "cat widths": lambda b: bt.cat([b.tokens, b["boxes.score"]]),
+    "cat dtypes": lambda b: bt.cat([b.pair[0], b.pair[1]]),
+    "cat axis": lambda b: bt.cat([b.obs, b.obs], axis=1),
+    "cat fill": lambda b: bt.cat([b, bt.drop(b, "pair", "tokens")], fill={"pair": 5}),
+    "cat mask": lambda b: bt.cat([bt.drop(b, "obs"), b], missing="mask"),
+    "cat plain and masked": lambda b: bt.cat([b.cost, b.pair[0]]),
+    "stack": lambda b: bt.stack([b, b[::-1]], axis=1),
+    "stack dicts": lambda b: bt.stack([{"x": b.order}, {"x": b.order + 1}]),
+    "unstack": lambda b: (*bt.unstack(b), *bt.unstack(b.obs, axis=1)),
+    "chunk": lambda b: tuple(bt.chunk(b, 3)),
+    "split": lambda b: tuple(bt.split(b, 3)),
+    "reshape": lambda b: bt.reshape(bt.reshape(b, (2, -1)), (4, 1), ndim=2),
+    "swapaxes": lambda b: bt.swapaxes(bt.reshape(b, (2, 2)), 0, 1),
+    "update": lambda b: bt.update(b, {"obs.vel": b.order}, done=~b.done),
+    "update inside": lambda b: bt.update(b, {"boxes.double": b["boxes.score"] * 2}),
+    "select": lambda b: bt.select(b, "obs.pos", "boxes.label"),
+    "drop": lambda b: bt.drop(b, "obs.pos", "boxes.label"),
+    "rename": lambda b: bt.rename(b, {"done": "obs.done", "boxes.score": "boxes.s"}),
+    "to_dict": lambda b: bt.record(a=bt.to_dict(b), b=bt.to_dict(b, flat=True)),
+    "partition": lambda b: (*bt.partition(b, ["obs"]), bt.partition(b, bt.is_numeric)[0]),
+    "merge": lambda b: bt.merge(*bt.partition(b, ["boxes.score", "obs.pos"])),
+    "is_empty": lambda b: b.order + int(bt.is_empty(b, recurse=True)),
+    "tree_map": lambda b: bt.tree_map(lambda x: x[:2], b),
+    "apply": lambda b: bt.apply(lambda x: 1 / x, b, where=["tokens", "boxes.score", "cost"]),
+    "apply pairs": lambda b: bt.apply(lambda x, y: x * y, numbers(b), numbers(b)),
+    "arithmetic": lambda b: (1 - numbers(b) * 2 + numbers(b)) / 4,
+    "arithmetic record": lambda b: -(b.obs - b.obs[0]),
+    "pad": lambda b: bt.pad([b.order[:1], b.order], length=5, fill=-1),
+    "pad batches": lambda b: bt.pad([b[:1], b], length=3, truncate=True),
+    "pad one": lambda b: bt.pad(b, length=6),
+    "repad": lambda b: bt.repad(b, length=4, fill=9).tokens.values,
+    "repad shorter": lambda b: bt.repad(b, length={"boxes": 2}, truncate=True),
+    "mask": lambda b: b.boxes.mask,
+    "dense": lambda b: (*b.boxes.dense(-1), *b.tokens.dense(side="left"), *b.cost.dense(7)),
+    "reduce sum": lambda b: bt.reduce(b.boxes, "sum"),
+    "reduce mean": lambda b: bt.reduce(b.boxes, "mean", empty=0),
+    "reduce max": lambda b: bt.reduce(b.boxes, "max", empty=-1),
+    "reduce min": lambda b: bt.reduce(b.tokens, "min", empty=NAN),
+    "reduce last": lambda b: bt.reduce(b, "last", empty=-1),
+    "pipe": lambda b: bt.pipe(b, numbers, partial(bt.index, idx=slice(2))),
+    "compose": lambda b: bt.compose(numbers, lambda x: x + 1)(b),
+    "at": lambda b: bt.at("boxes.score", lambda r: r * 3)(b),
+}
+each_operation = pytest.mark.parametrize("name", OPERATIONS)
+
+
+def assert_same(result, name):
+    np.testing.assert_equal(listed(plain(result)), listed(plain(OPERATIONS[name](example()))))
+    shapes = [tuple(np.shape(x)) for x in bt.tree_leaves(OPERATIONS[name](example()))]
+    assert [tuple(x.shape) for x in bt.tree_leaves(result)] == shapes
+
+
+@each_operation
+@pytest.mark.parametrize("convert", [bt.to_torch, bt.to_jax], ids=["torch", "jax"])
+def test_eager(name, convert):
+    assert_same(OPERATIONS[name](convert(example())), name)
+
+
+@each_operation
+def test_jax_jit(name):
+    assert_same(jax.jit(OPERATIONS[name])(bt.to_jax(example())), name)
+
+
+@each_operation
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_torch_compile(name, dynamic, compiler):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def operation(b):
+        return OPERATIONS[name](b), b.done + 1  # The second gives every case a graph.
+
+    compiled = compiler(operation, fullgraph=True, dynamic=dynamic, backend=backend)
+    result, _ = compiled(bt.to_torch(example()))
+    assert_same(result, name)
+    assert not re.search(r"\.item\(|tolist|nonzero|_local_scalar", graphs[0].code)
+
+
+@each_operation
+def test_torch_export(name):
+    class Module(torch.nn.Module):
+        def forward(self, b):
+            return OPERATIONS[name](b)
+
+    b = bt.to_torch(example())
+    assert_same(torch.export.export(Module(), (b,)).module()(b), name)
+
+
+@each_operation
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_vmap(name, library):
+    convert, vmap = (bt.to_torch, torch.vmap) if library == "torch" else (bt.to_jax, jax.vmap)
+    both = convert(bt.stack([example()[::-1], example()]))
+    assert_same(bt.tree_map(lambda x: x[1], vmap(OPERATIONS[name])(both)), name)
+
+
+def test_the_manual_lists_exactly_these():
+    page = (Path(__file__).parents[1] / "docs/jit.md").read_text()
+    table = page.split("## What traces")[1].split("\n## ")[0]
+    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| ")][2:]
+    listed_names = {name for row in rows for name in re.findall(r"\w+", row)}
+    assert listed_names == {name.split()[0] for name in OPERATIONS}

@@ -1,0 +1,119 @@
+"""Typed batches, at run time and under mypy."""
+
+import copy
+import pickle
+import re
+import textwrap
+from typing import ClassVar
+
+import jax
+import numpy as np
+import optree
+import pytest
+import torch
+from mypy import api as mypy
+
+import batchtree as bt
+
+from .processes import ROOT
+
+
+class Step(bt.TypedBatch):
+    unit: ClassVar[str] = "m"
+    obs: np.ndarray
+    reward: np.ndarray
+
+    def doubled(self):
+        return self * 2
+
+
+class Tagged(Step):
+    task: bt.Static = bt.Static("reach")
+
+
+STEP = Step(obs=np.zeros((4, 2)), reward=[1.0, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda s: s[0],
+        lambda s: next(iter(s)),
+        lambda s: s.doubled(),
+        lambda s: bt.cat([s, bt.Batch(s)]),
+        lambda s: bt.stack([s, s]),
+        lambda s: bt.collate(list(s)),
+        lambda s: bt.collate([], bt.spec_of(s)),
+        lambda s: bt.pad([s]).values,
+        lambda s: bt.update(s, extra=s.reward),
+        lambda s: bt.merge(s, {"reward": 1}),
+        lambda s: bt.select(s, "obs", "reward"),
+        lambda s: bt.rename(s, {"obs": "reward", "reward": "obs"}),
+        lambda s: bt.set_rows(s, 0, {"obs": 1, "reward": 1}),
+        lambda s: bt.where(s.reward > 1, s, 0),
+        lambda s: pickle.loads(pickle.dumps(s)),
+        lambda s: jax.tree.map(abs, s),
+        lambda s: torch.utils._pytree.tree_map(abs, s),
+        lambda s: optree.tree_map(abs, s, namespace="batchtree"),
+        copy.deepcopy,
+        bt.to_torch,
+    ],
+)
+def test_the_class_survives_while_its_fields_do(keep):
+    assert type(keep(STEP)) is Step
+
+
+def test_otherwise_the_result_is_a_plain_batch():
+    results = [
+        bt.drop(STEP, "obs"),
+        bt.rename(STEP, {"obs": "x"}),
+        bt.cat([STEP, bt.drop(STEP, "obs")], missing="drop"),
+        *bt.partition(STEP, "obs"),
+    ]
+    assert {type(result) for result in results} == {bt.Batch}
+
+
+def test_declared_fields_are_checked():
+    assert Tagged(STEP).task.value == "reach"
+    with pytest.raises(TypeError, match="Tagged lacks 'reward'; it was given 'task', 'obs', 'rew'"):
+        Tagged(obs=[1], rew=[1])
+    with pytest.raises(ValueError, match="'obs' has 1 rows but 'reward' has 2"):
+        Step(obs=[1], reward=[1, 2])
+    with pytest.raises(TypeError, match="declares 'shape'"):
+        type("Bad", (bt.TypedBatch,), {"__annotations__": {"shape": int}})
+
+
+def test_what_mypy_sees(tmp_path, monkeypatch):
+    source = textwrap.dedent("""
+        from typing import assert_type
+        import numpy as np
+        import batchtree as bt
+
+        class Step(bt.TypedBatch):
+            obs: np.ndarray
+            reward: np.ndarray
+
+        step = Step(obs=np.zeros(2), reward=np.zeros(2))
+        plain: bt.Batch = step
+        assert_type(step.obs, np.ndarray)
+        assert_type(step[0], Step)
+        assert_type(step[step.obs > 0], Step)
+        assert_type(step[:, 0] * 2, Step)
+        assert_type(bt.cat([step, step]), Step)
+        assert_type(bt.to_torch(step), Step)
+        assert_type(bt.update(step, obs=step.reward), Step)
+        assert_type(next(bt.split(step, 1)), Step)
+        assert_type(bt.stack([{"x": 1}]), bt.Batch)
+        assert_type(bt.to_torch({"x": 1}), bt.Batch)
+        plain.anything
+        step.rewrd  # flagged
+        step[0].rewrd  # flagged
+        Step(obs=np.zeros(2))  # flagged
+        step.obs = np.zeros(2)  # flagged
+        bt.to_torch(step, dtyp=None)  # flagged
+    """)
+    (tmp_path / "user.py").write_text(source)
+    monkeypatch.chdir(ROOT)
+    report, _, _ = mypy.run([str(tmp_path / "user.py")])
+    flagged = [i for i, line in enumerate(source.splitlines(), 1) if "# flagged" in line]
+    assert sorted({int(n) for n in re.findall(r"user\.py:(\d+): error", report)}) == flagged, report
