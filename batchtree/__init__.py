@@ -1,6 +1,7 @@
 """Immutable batches of nested arrays, with pure functions for NumPy, torch and JAX."""
 
 from ._core.missing import MissingFieldWarning
+from ._files import load, save
 from ._hooks import register
 from ._nodes.batch import Batch, record
 from ._nodes.static import Static
@@ -60,6 +61,7 @@ __all__ = [
     "is_empty",
     "is_numeric",
     "isnull",
+    "load",
     "merge",
     "pack",
     "pad",
@@ -71,6 +73,7 @@ __all__ = [
     "rename",
     "repad",
     "reshape",
+    "save",
     "segment",
     "select",
     "set_rows",

@@ -1,0 +1,133 @@
+"""Arrays whose items have a fixed size: one tensor each, which loads as a view of the file."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import Array, Shape, dtypes
+from .._tree.paths import show
+from .._tree.protocol import Path
+from .container import ALIGNMENT, Reader, Writer
+from .dtypes import carrier_of, from_bytes, name_of, numpy_dtype, to_bytes
+from .entries import Entry, damaged, read, read_sizes, unsavable
+
+# A strided, byte-swapped or GPU array is copied this many bytes at a time.
+_PIECE = 16 * 2**20
+# JAX maps only aligned memory. Below this size, a copy is not worth a padding tensor.
+_WORTH_ALIGNING = 2**16
+_KEY_KINDS = ("threefry2x32", "rbg", "unsafe_rbg")
+
+
+def encode_array(x: Array, path: Path, name: str, writer: Writer) -> Entry:
+    backend = backends.of(x)
+    library = backend.NAME
+    if library != "numpy" and backend.is_traced(x):
+        raise unsavable(path, "a traced or meta array, which has no values", "Save a real one.")
+    entry: Entry = {"type": "array", "library": library}
+    if library == "torch":
+        _require_plain_tensor(x, path)
+    if library == "jax" and backends.JAX.is_key(x):
+        x, entry["key"] = _key_data(x, path)
+    dtype = backend.dtype_name(x) if library == "torch" else name_of(x.dtype)
+    carrier = carrier_of(dtype)
+    if carrier is None:
+        fix = "Cast it to a standard dtype; give each part of a structured one its own field."
+        raise unsavable(path, f"the dtype {x.dtype}", fix)
+    shape, size = tuple(x.shape), carrier.item_size
+
+    def pieces() -> Iterator[Any]:
+        if library == "torch":
+            return _pieces(x.detach(), size, _tensor_bytes)
+        return _pieces(np.asarray(x), size, to_bytes)
+
+    alignment = size if dtypes.kind(dtype) == "c" else 1
+    if library == "jax" and size * math.prod(shape) >= _WORTH_ALIGNING:
+        alignment = ALIGNMENT
+    tensor = writer.add(name, carrier.code, (*shape, *carrier.axes), pieces, alignment)
+    return {**entry, "dtype": dtype, "shape": shape, "tensor": tensor}
+
+
+def _require_plain_tensor(x: Array, path: Path) -> None:
+    import torch
+
+    if x.is_nested or x.layout != torch.strided:
+        raise unsavable(path, "a sparse or nested tensor", "Use `.to_dense()`, or bt.pad.")
+    if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise unsavable(path, f"a {type(x).__name__}", "Convert it to a plain tensor.")
+
+
+def _key_data(x: Array, path: Path) -> tuple[Array, str]:
+    import jax
+
+    kind = str(jax.random.key_impl(x))
+    if kind not in _KEY_KINDS:
+        raise unsavable(path, f"random keys of the kind {kind}", "Use jax.random.key_data.")
+    return jax.random.key_data(x), kind
+
+
+def _pieces(x: Array, item_size: int, convert: Callable[[Array], Any]) -> Iterator[Any]:
+    size = item_size * math.prod(x.shape)
+    if size <= _PIECE or not x.ndim:
+        if size:
+            yield convert(x)
+        return
+    rows = _PIECE // (size // x.shape[0])
+    for start in range(0, x.shape[0], rows or 1):
+        yield from _pieces(x[start : start + rows] if rows else x[start, ...], item_size, convert)
+
+
+def _tensor_bytes(x: Array) -> Any:
+    torch = backends.TORCH
+    x = x.resolve_conj().resolve_neg()
+    if torch.dtype_name(x) not in dtypes.NATIVE:
+        x = x.view(torch.DTYPES[f"int{8 * x.itemsize}"])
+    return to_bytes(x.numpy(force=True))
+
+
+def decode_array(entry: Entry, path: Path, reader: Reader) -> Array:
+    library, dtype = read(entry, "library", str), read(entry, "dtype", str)
+    shape, carrier = read_sizes(entry, "shape"), carrier_of(dtype)
+    if carrier is None or library not in ("numpy", "torch", "jax"):
+        raise damaged(f"{show(path)} is an unknown kind of array, {library[:20]} {dtype[:40]}")
+    # An empty array has no bytes to bound its other axes, and their product must not overflow.
+    if carrier.item_size * math.prod([size or 1 for size in shape]) >= 2**63:
+        raise damaged(f"{show(path)} has the impossible shape {shape}")
+    data = reader.take(read(entry, "tensor", str), carrier.code, (*shape, *carrier.axes))
+    if library == "torch":
+        torch = backends.load("torch")
+        if dtype not in torch.DTYPES:
+            raise damaged(f"{show(path)} is a tensor of {dtype}, which torch lacks")
+        same_size = dtype if dtype in dtypes.NATIVE else f"int{8 * carrier.item_size}"
+        return torch.from_numpy(_view(data, same_size, shape, path)).view(torch.DTYPES[dtype])
+    if library == "numpy":
+        return _view(data, dtype, shape, path)
+    if backends.load("jax").nearest_dtype(dtype) != dtype:
+        raise ValueError(
+            f"{show(path)} is a JAX array of {dtype}, which JAX would now narrow to 32 bits. "
+            'First call jax.config.update("jax_enable_x64", True).'
+        )
+    return _to_jax(_view(data, dtype, shape, path), entry.get("key"), path)
+
+
+def _view(data: Array, dtype: str, shape: Shape, path: Path) -> Array:
+    try:
+        return from_bytes(data, numpy_dtype(dtype), shape)
+    except TypeError:
+        raise damaged(f"{show(path)} has the impossible dtype {dtype}") from None
+
+
+def _to_jax(x: Array, key_kind: Any, path: Path) -> Array:
+    import jax
+
+    if key_kind is not None and key_kind not in _KEY_KINDS:
+        raise damaged(f"{show(path)} holds an unknown kind of random key")
+    try:
+        # JAX may share the memory: nothing else refers to these bytes, so they never change.
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            array = jax.device_put(x, may_alias=True)
+            return array if key_kind is None else jax.random.wrap_key_data(array, impl=key_kind)
+    except TypeError:
+        raise damaged(f"{show(path)} is {x.dtype} {x.shape}, which JAX does not take") from None

@@ -1,0 +1,205 @@
+"""The safetensors layer: named blocks of bytes behind a JSON header.
+
+The safetensors package is not used. Its writer needs every tensor contiguous and on the host at
+once, and does not sync to disk; its NumPy reader copies each array out of the file.
+"""
+
+import math
+import mmap
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from .._backends import Array, Shape
+from .entries import Entry, damaged, from_json, read, read_sizes, to_json
+
+#: The bytes in one item of each dtype that safetensors 0.5 knows.
+ITEM_SIZES = {
+    **dict.fromkeys(("BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2"), 1),
+    **dict.fromkeys(("U16", "I16", "F16", "BF16"), 2),
+    **dict.fromkeys(("U32", "I32", "F32"), 4),
+    **dict.fromkeys(("U64", "I64", "F64"), 8),
+}
+ALIGNMENT = 64
+_MAX_HEADER = 100_000_000  # The limit of safetensors readers.
+_METADATA, _PADDING = "__metadata__", "__padding__"
+
+
+class _Block(NamedTuple):
+    code: str
+    shape: Shape
+    #: Makes the bytes, piece by piece, so that no whole copy of an array is needed.
+    pieces: Callable[[], Iterable[Any]]
+    alignment: int
+
+
+def _byte_size(code: str, shape: Shape) -> int:
+    return ITEM_SIZES[code] * math.prod(shape)
+
+
+class Writer:
+    """Collects the tensors of a file, and then writes it."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[str, _Block] = {}
+
+    def add(
+        self,
+        name: str,
+        code: str,
+        shape: Shape,
+        pieces: Callable[[], Iterable[Any]],
+        alignment: int = 1,
+    ) -> str:
+        """Add a tensor, and return its name, which is `name` if that is free and valid."""
+        name = name.encode(errors="backslashreplace").decode()
+        if name == _METADATA or name.startswith(_PADDING):
+            name = f"#{name}"
+        while name in self._blocks:
+            name += f"#{len(self._blocks)}"
+        self._blocks[name] = _Block(code, shape, pieces, max(alignment, ITEM_SIZES[code]))
+        return name
+
+    def lay_out(self, metadata: dict[str, str]) -> bytes:
+        """Put the tensors in order, and return the bytes that go before them."""
+        # safetensors allows no gaps. Widest first aligns most; a tensor fills any gap left.
+        blocks: dict[str, _Block] = {}
+        header: Entry = {_METADATA: metadata}
+        end = 0
+        for name, block in sorted(self._blocks.items(), key=lambda item: -item[1].alignment):
+            gap = -end % block.alignment
+            placed = {f"{_PADDING}{end}": _zeros(gap), name: block} if gap else {name: block}
+            for key, (code, shape, _, _) in placed.items():
+                start, end = end, end + _byte_size(code, shape)
+                header[key] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
+            blocks.update(placed)
+        self._blocks = blocks
+        text = to_json(header).encode()
+        text += b" " * (-(8 + len(text)) % ALIGNMENT)
+        if len(text) > _MAX_HEADER:
+            raise ValueError(
+                f"The tree needs a header of {len(text):,} bytes, but safetensors allows "
+                f"{_MAX_HEADER:,}. Keys, scalars and Static values go in the header: put long "
+                "strings and bytes in arrays of dtype=object."
+            )
+        return len(text).to_bytes(8, "little") + text
+
+    def write(self, file: BinaryIO, header: bytes) -> None:
+        file.write(header)
+        for block in self._blocks.values():
+            for piece in block.pieces():
+                file.write(piece)
+
+
+def _zeros(size: int) -> _Block:
+    return _Block("U8", (size,), lambda: [bytes(size)], 1)
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    code: str
+    shape: Shape
+
+
+class Reader:
+    """An open file whose header has been checked against its size."""
+
+    def __init__(self, file: BinaryIO, mapped: bool) -> None:
+        size = os.fstat(file.fileno()).st_size
+        header = _read_header(file, size)
+        self.metadata: Entry = read(header, _METADATA, dict) if header.get(_METADATA) else {}
+        self.mapped = mapped
+        self._file, self._size, self._base = file, size, file.tell()
+        self._entries = {name: entry for name, entry in header.items() if name != _METADATA}
+        self._spans: dict[str, _Span] = {}
+        self._map: Array | None = None
+
+    def check_layout(self) -> None:
+        """Raise unless the tensors fill the rest of the file exactly, with no overlap."""
+        self._spans = {name: _span(name, entry) for name, entry in self._entries.items()}
+        end = 0
+        for name, span in sorted(self._spans.items(), key=lambda item: item[1]):
+            if span.start != end:
+                raise damaged(f"tensor {name!r} starts at byte {span.start}, not at {end}")
+            end = span.end
+        if self._base + end > self._size:
+            raise _truncated(self._base + end, self._size)
+        if self._base + end < self._size:
+            raise damaged(f"it has {self._size} bytes, but its header describes {self._base + end}")
+
+    def take(self, name: str, code: str, shape: Shape) -> Array:
+        """The bytes of a tensor, which must have this dtype and shape, as a writable array."""
+        # Once only: leaves must not alias, nor a small file decode to a huge tree.
+        span = self._spans.pop(name, None)
+        if span is None:
+            raise damaged(f"tensor {name!r} is missing, or used twice")
+        if (span.code, span.shape) != (code, shape):
+            raise damaged(
+                f"tensor {name!r} is {span.code} {span.shape}, but the tree needs {code} {shape}"
+            )
+        start, end = self._base + span.start, self._base + span.end
+        if self.mapped and start < end:
+            if self._map is None:
+                self._map = np.frombuffer(_map_privately(self._file, self._size), np.uint8)
+            return self._map[start:end]
+        data = np.empty(end - start, np.uint8)
+        self._file.seek(start)
+        count = self._file.readinto(data)  # type: ignore[attr-defined]
+        if count < len(data):
+            raise _truncated(self._size, start + count)
+        return data
+
+    def require_all_taken(self) -> None:
+        for name in self._spans:
+            if not name.startswith(_PADDING):
+                raise damaged(f"tensor {name!r} has no place in the tree")
+
+
+def _truncated(needed: int, size: int) -> ValueError:
+    return ValueError(
+        f"It is truncated: it needs {needed} bytes, but has {size}. Copy or save it again."
+    )
+
+
+def _read_header(file: BinaryIO, size: int) -> Entry:
+    start = file.read(9)
+    length = int.from_bytes(start[:8], "little")
+    if len(start) < 9:
+        raise ValueError(
+            f"It has only {size} bytes, so it is truncated or not a safetensors file. Copy or "
+            "save it again."
+        )
+    if start[8:] != b"{" or length > _MAX_HEADER:
+        raise ValueError(
+            f"It is not a safetensors file: it starts with {start!r}. Read it with the library "
+            "that wrote it, and then use bt.save."
+        )
+    if 8 + length > size:
+        raise _truncated(8 + length, size)
+    file.seek(8)
+    header: Entry = from_json(file.read(length), "the header")
+    return header
+
+
+def _span(name: str, entry: Any) -> _Span:
+    code, shape = read(entry, "dtype", str), read_sizes(entry, "shape")
+    offsets = read_sizes(entry, "data_offsets")
+    if code not in ITEM_SIZES:
+        raise damaged(f"tensor {name!r} has the unknown dtype {code[:20]!r}")
+    if len(offsets) != 2 or offsets[1] - offsets[0] != _byte_size(code, shape):
+        raise damaged(f"tensor {name!r} is {code} {shape}, which does not fit the bytes {offsets}")
+    return _Span(offsets[0], offsets[1], code, shape)
+
+
+def _map_privately(file: BinaryIO, size: int) -> mmap.mmap:
+    """A copy-on-write map of the file."""
+    if sys.platform != "linux":
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
+    # Without MAP_NORESERVE, Linux refuses a file larger than memory. Python names it from 3.13.
+    usual = 0x40 if os.uname().machine.startswith("ppc") else 0x4000
+    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", usual)
+    return mmap.mmap(file.fileno(), size, flags, mmap.PROT_READ | mmap.PROT_WRITE)

@@ -1,0 +1,85 @@
+"""The dtypes that a file can hold: their names in it, and the tensors that carry them."""
+
+import importlib
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Shape, dtypes
+from .container import ITEM_SIZES
+
+_CODES = {
+    "bool": "BOOL",
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "BF16",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+    **dict.fromkeys(("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"), "U8"),
+    **dict.fromkeys(("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"), "U8"),
+    **dict.fromkeys(("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "float4_e2m1fn_x2"), "U8"),
+    **dict.fromkeys(("int2", "int4", "uint2", "uint4"), "U8"),
+}
+_COMPLEX_CODES = {"complex32": "F16", "complex64": "F32", "complex128": "F64"}
+_COUNT = "[1-9][0-9]{0,8}"
+_TIME = re.compile(rf"(datetime|timedelta)64(\[({_COUNT})?([YMWDhms]|[munpfa]s)\])?")
+_TEXT = re.compile(rf"(str|bytes)\[({_COUNT})\]")
+
+
+class Carrier(NamedTuple):
+    """The safetensors dtype that holds a dtype's bytes, and the axes that it adds."""
+
+    code: str
+    axes: Shape = ()
+
+    @property
+    def item_size(self) -> int:
+        return ITEM_SIZES[self.code] * (self.axes[0] if self.axes else 1)
+
+
+def carrier_of(name: str) -> Carrier | None:
+    """None if a file cannot hold the dtype."""
+    if name in _CODES:
+        return Carrier(_CODES[name])
+    if name in _COMPLEX_CODES:
+        return Carrier(_COMPLEX_CODES[name], (2,))
+    if _TIME.fullmatch(name):
+        return Carrier("I64")
+    text = _TEXT.fullmatch(name)
+    return Carrier("U32" if text[1] == "str" else "U8", (int(text[2]),)) if text else None
+
+
+def name_of(dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "U":
+        return f"str[{dtype.itemsize // 4}]"
+    return f"bytes[{dtype.itemsize}]" if dtype.kind == "S" else dtype.name
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype for a name that has a carrier."""
+    text = _TEXT.fullmatch(name)
+    if text:
+        return np.dtype(f"{'U' if text[1] == 'str' else 'S'}{text[2]}")
+    if name in dtypes.NATIVE or _TIME.fullmatch(name):
+        return np.dtype(name)
+    try:
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+    except ImportError as error:
+        raise ImportError(f"NumPy needs ml_dtypes for {name}: pip install ml_dtypes") from error
+    except AttributeError:
+        raise ValueError(f"It holds {name}, which this ml_dtypes lacks. Upgrade it.") from None
+    return np.dtype(scalar)
+
+
+def to_bytes(x: Any) -> Any:
+    """The items of a NumPy array in C order and little-endian, as a flat array of bytes."""
+    dtype = x.dtype.newbyteorder("<") if x.dtype.kind != "V" else x.dtype
+    return np.ascontiguousarray(x, dtype).reshape(-1).view(np.uint8)
+
+
+def from_bytes(data: Any, dtype: np.dtype[Any], shape: Shape) -> Any:
+    """The inverse of `to_bytes`: a view of `data` on any little-endian machine."""
+    stored = dtype if np.little_endian else dtype.newbyteorder("<")
+    return np.ndarray(shape, stored, data).astype(dtype, copy=False)
