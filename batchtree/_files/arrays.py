@@ -12,7 +12,7 @@ from .._tree.paths import show
 from .._tree.protocol import Path
 from .container import ALIGNMENT, Reader, Writer
 from .dtypes import carrier_of, from_bytes, name_of, numpy_dtype, to_bytes
-from .entries import Entry, damaged, read, read_sizes, unsavable
+from .entries import MAX_RANK, Entry, damaged, read, read_sizes, unsavable
 
 # A strided, byte-swapped or GPU array is copied this many bytes at a time.
 _PIECE = 16 * 2**20
@@ -93,7 +93,8 @@ def decode_array(entry: Entry, path: Path, reader: Reader) -> Array:
     if carrier is None or library not in ("numpy", "torch", "jax"):
         raise damaged(f"{show(path)} is an unknown kind of array, {library[:20]} {dtype[:40]}")
     # An empty array has no bytes to bound its other axes, and their product must not overflow.
-    if carrier.item_size * math.prod([size or 1 for size in shape]) >= 2**63:
+    extent = carrier.item_size * math.prod([size or 1 for size in shape])
+    if extent >= 2**63 or len(shape) > MAX_RANK:
         raise damaged(f"{show(path)} has the impossible shape {shape}")
     data = reader.take(read(entry, "tensor", str), carrier.code, (*shape, *carrier.axes))
     if library == "torch":
@@ -129,5 +130,7 @@ def _to_jax(x: Array, key_kind: Any, path: Path) -> Array:
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
             array = jax.device_put(x, may_alias=True)
             return array if key_kind is None else jax.random.wrap_key_data(array, impl=key_kind)
-    except TypeError:
+    except (TypeError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, TypeError) and "INVALID_ARGUMENT" not in str(error):
+            raise
         raise damaged(f"{show(path)} is {x.dtype} {x.shape}, which JAX does not take") from None

@@ -69,7 +69,9 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     except ImportError as error:
         raise ImportError(f"NumPy needs ml_dtypes for {name}: pip install ml_dtypes") from error
     except AttributeError:
-        raise ValueError(f"It holds {name}, which this ml_dtypes lacks. Upgrade it.") from None
+        raise ValueError(
+            f"It holds {name}, which the installed ml_dtypes lacks. Upgrade ml_dtypes."
+        ) from None
     return np.dtype(scalar)
 
 

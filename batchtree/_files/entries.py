@@ -11,7 +11,7 @@ from .._tree.protocol import Path
 Entry: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
-_MAX_RANK = 65  # NumPy's limit, and the axis that complex numbers and text add.
+MAX_RANK = 64  # NumPy's limit. A tensor of complex numbers or text has one more axis.
 
 
 def damaged(detail: str) -> ValueError:
@@ -51,7 +51,7 @@ def read(entry: Any, name: str, cls: type[T]) -> T:
 
 def read_sizes(entry: Any, name: str) -> Shape:
     sizes = read(entry, name, list)
-    if len(sizes) > _MAX_RANK or not all([type(n) is int and 0 <= n < 2**63 for n in sizes]):
+    if len(sizes) > MAX_RANK + 1 or not all([type(n) is int and 0 <= n < 2**63 for n in sizes]):
         raise damaged(f"'{name}' is {reprlib.repr(sizes)}, which is not a list of sizes")
     return tuple(sizes)
 
