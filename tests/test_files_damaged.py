@@ -1,0 +1,264 @@
+"""Bad files give a ValueError that says what is wrong, at a cost that their size bounds."""
+
+import json
+import os
+import pickle
+import re
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import batchtree as bt
+
+from .test_files import FIXTURE, exactly
+
+GOOD = FIXTURE.read_bytes()
+HEADER_END = 8 + int.from_bytes(GOOD[:8], "little")
+
+
+def parts(content):
+    """The tensor table, the tree and the data of a file, read as the manual describes."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    table = json.loads(content[8:end])
+    return table, json.loads(table.pop("__metadata__")["batchtree.tree"]), bytearray(content[end:])
+
+
+def framed(header):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def assembled(table, tree, data=b"", version="1"):
+    """A file with a right checksum, so that the checks behind it are reached."""
+    text = tree if isinstance(tree, str) else json.dumps(tree)
+    checksum = f"{zlib.crc32(text.encode()):08x}"
+    metadata = {"batchtree.version": version, "batchtree.tree": text, "batchtree.crc32": checksum}
+    return framed({"__metadata__": metadata, **table}) + data
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, mmap=True):
+        path = tmp_path / "bad.safetensors"
+        path.unlink(missing_ok=True)
+        path.write_bytes(content)
+        return bt.load(path, mmap=mmap)
+
+    return load
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(tree):
+        bt.save(tree, tmp_path / "good")
+        return parts((tmp_path / "good").read_bytes())
+
+    return saved
+
+
+def refused(message=""):
+    return pytest.raises(ValueError, match=rf"(?s)^Cannot load '.*bad.safetensors'\. .*{message}")
+
+
+def test_the_helpers_rebuild_a_good_file(load):
+    assert exactly(load(assembled(*parts(GOOD)))) == exactly(bt.load(FIXTURE))
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_a_truncated_or_extended_file(mmap, load):
+    for size in [*range(12), *range(12, len(GOOD), 97), HEADER_END, len(GOOD) - 1]:
+        with refused("truncated"):
+            load(GOOD[:size], mmap)
+    with refused(f"has {len(GOOD) + 1} bytes, but its header describes {len(GOOD)}"):
+        load(GOOD + b"\0", mmap)
+
+
+def test_foreign_files(load, tmp_path):
+    np.savez(tmp_path / "arrays.npz", x=np.zeros(3))
+    archive = (tmp_path / "arrays.npz").read_bytes()
+    for content in (archive, pickle.dumps({"x": [1] * 9}), b"a,b\n1,2\n3,4\n", b"\xff" * 8 + b"{}"):
+        with refused("not a safetensors file"):
+            load(content)
+    for metadata in (None, {"format": "np"}):
+        with refused("not from bt.save"):
+            load(safetensors.numpy.save({"x": np.zeros(3)}, metadata))
+
+
+def test_a_newer_version_is_named_whatever_else_it_changed(load):
+    with refused("version 2, but this batchtree reads up to version 1. Upgrade"):
+        load(assembled({"x": {"dtype": "NEW"}}, "?", version="2"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_changed_header_bytes_never_give_another_tree(seed, load):
+    rng = np.random.default_rng(seed)
+    for _ in range(300):
+        content = bytearray(GOOD)
+        for at in rng.choice(HEADER_END if rng.random() < 0.9 else 8, rng.integers(1, 3), False):
+            # Digits and neighbouring letters mostly leave the JSON valid.
+            options = {*b"0123456789", content[at] ^ 1, int(rng.integers(256))} - {content[at]}
+            content[at] = rng.choice(sorted(options))
+        with refused():
+            load(content)
+
+
+def slots(value):
+    """Every `(container, key)` in some JSON."""
+    keys = value if isinstance(value, dict) else range(len(value))
+    for key in keys:
+        yield value, key
+        if isinstance(value[key], (dict, list)):
+            yield from slots(value[key])
+
+
+JUNK = [None, True, -1, 0, 3, 2**40, 2**64, 1.5, "", "x", "\ud800", [], [[]], [2**40], [0, 2**62]]
+JUNK += [{}, "array", "objects", "ragged", "tuple", "torch", "jax", "str[999999999]", "object"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_well_formed_header_of_nonsense_is_refused_or_gives_a_sound_tree(seed, load):
+    rng = np.random.default_rng(seed)
+    errors = []
+    for _ in range(200):
+        table, tree, data = parts(GOOD)
+        found = list(slots(tree if rng.random() < 0.75 else table))
+        (container, key), (other, other_key) = (found[i] for i in rng.choice(len(found), 2))
+        action = rng.integers(4)
+        if action == 0:
+            del container[key]
+        elif action == 1:
+            container[key] = json.loads(json.dumps(other[other_key]))
+        else:
+            container[key] = JUNK[rng.integers(len(JUNK))]
+        try:
+            loaded = load(assembled(table, tree, data), bool(seed % 2))
+        except ValueError as error:
+            errors.append(str(error))
+        else:
+            assert sum(getattr(x, "nbytes", 0) for x in bt.tree_leaves(loaded)) < len(GOOD)
+    assert len(errors) > 150
+    assert [text for text in errors if not re.search("It is damaged|jax_enable_x64", text)] == []
+
+
+def array(shape, dtype="uint8", library="numpy", tensor="x"):
+    return {"type": "array", "library": library, "dtype": dtype, "shape": shape, "tensor": tensor}
+
+
+def tensor(shape, start, end, dtype="U8"):
+    return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def nested(depth):
+    return '{"type":"tuple","items":[' * depth + "]}" * depth
+
+
+def pair(*items, **names):
+    return {"type": "tuple", "items": items, **names}
+
+
+FOUR, NONE, HUGE = {"x": tensor([4], 0, 4)}, {"type": "none"}, 2**40
+OBJECTS = {"type": "objects", "size": 0, "kinds": "x", "offsets": "x", "bytes": "x"}
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+@pytest.mark.parametrize(
+    ("table", "tree", "message"),
+    [
+        ({"x": tensor([HUGE], 0, HUGE)}, array([HUGE]), "truncated"),
+        ({"x": tensor([HUGE], 0, 4)}, array([HUGE]), "does not fit the bytes"),
+        (FOUR, array([HUGE]), r"is U8 \(4,\), but the tree needs U8 \(1099"),
+        (FOUR, array([4], "int8"), "needs I8"),
+        (FOUR, array([4], "O"), "unknown kind of array"),
+        (FOUR, array([4], library="os"), "unknown kind of array"),
+        (FOUR, array([], "bytes[4]", "torch"), "torch lacks"),
+        (FOUR, array([], "bytes[4]", "jax"), "JAX does not take"),
+        (FOUR, {**array([4], library="jax"), "key": "rbg"}, "JAX does not take"),
+        (FOUR, array([1] * 64 + [4]), "impossible shape"),
+        (FOUR, array([4], tensor="y"), "'y' is missing"),
+        (FOUR, pair(array([4]), array([4])), "used twice"),
+        (FOUR, NONE, "'x' has no place"),
+        (FOUR, {**OBJECTS, "shape": [HUGE]}, "the tree needs"),
+        ({**FOUR, "y": tensor([2], 2, 4)}, NONE, "'y' starts at byte 2, not at 4"),
+        ({"x": tensor([2], 2, 4)}, array([2]), "starts at byte 2, not at 0"),
+        (FOUR, array([0, HUGE, HUGE], library="jax"), "impossible shape"),
+        (FOUR, nested(70), "more than 64 levels"),
+        (FOUR, f'{{"type":"static","value":{nested(70)}}}', "more than 64 levels"),
+        (FOUR, nested(20_000), "not valid JSON"),
+        (FOUR, '{"type":"none","type":"none"}', "repeated"),
+        (FOUR, {"type": "batch", "fields": [["a", NONE], [[97], NONE]]}, "'a' is there twice"),
+        (FOUR, pair(NONE, fields=["a=exit()"], **{"class": "m:T"}), "valid names"),
+        (FOUR, pair(NONE, NONE, fields=["ﬁ", "fi"], **{"class": "m:T"}), "valid names"),
+        (FOUR, {"type": "masked", "values": NONE, "valid": array([4])}, "not booleans"),
+        (FOUR, {"type": "ragged", "values": array([4]), "lengths": NONE}, "None, not integers"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_a_header_that_disagrees_with_itself_or_the_data(table, tree, message, mmap, load):
+    content = assembled(table, tree, bytes(4))
+    tracemalloc.start()
+    try:
+        with refused(message):
+            load(content, mmap)
+        assert tracemalloc.get_traced_memory()[1] < 2**23
+    finally:
+        tracemalloc.stop()
+
+
+def overwrite(table, data, name, position, value):
+    dtype = {"I64": np.int64, "U8": np.uint8}[table[name]["dtype"]]
+    start, end = table[name]["data_offsets"]
+    np.frombuffer(memoryview(data)[start:end], dtype)[position] = value
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+@pytest.mark.parametrize(
+    ("name", "position", "value", "message"),
+    [
+        ("r.lengths", 1, 3, "in 'r', `lengths` holds 3, but there is room for 0 to 2"),
+        ("r.lengths", 0, -1, "holds -1"),
+        ("s.offsets", 0, 1, "offsets of 's'"),
+        ("s.offsets", 1, HUGE, "offsets of 's'"),
+        ("s.offsets", 2, HUGE, "offsets of 's'"),
+        ("s.offsets", 1, 1, "not valid UTF-8"),
+        ("s.kinds", 0, 0, "kind 0, with 2 bytes"),
+        ("s.kinds", 0, 3, "not valid JSON"),
+        ("s.kinds", 0, 9, "kind 9"),
+    ],
+)
+def test_data_that_breaks_the_structure(name, position, value, message, mmap, load, saved):
+    table, tree, data = saved(bt.Batch(r=bt.pad([[1, 2], [3]]), s=["é", "b"]))
+    overwrite(table, data, name, position, value)
+    with refused(message):
+        load(assembled(table, tree, data), mmap)
+
+
+def test_a_full_read_checks_every_length(load, saved):
+    rows = 2**20 + 1
+    table, tree, data = saved(bt.Ragged(np.zeros((rows, 1), bool), np.ones(rows, int)))
+    overwrite(table, data, "lengths", -1, 2)
+    with refused("holds 2"):
+        load(assembled(table, tree, data), mmap=False)
+
+
+def test_a_file_far_larger_than_memory_opens(tmp_path):
+    rows = 2**36
+    table = {"n": tensor([rows], 0, 8 * rows, "I64"), "x": tensor([rows, 8], 8 * rows, 16 * rows)}
+    tree = {
+        "type": "ragged",
+        "values": array([rows, 8], library="torch"),
+        "lengths": array([rows], "int64", tensor="n"),
+    }
+    path = tmp_path / "sparse"
+    with path.open("wb") as file:
+        file.write(assembled(table, tree))
+        file.seek(16 * rows - 1, os.SEEK_CUR)  # A hole, which takes no room on disk.
+        file.write(b"\7")
+    try:
+        picked = bt.load(path)[np.array([rows - 1, 0])]
+    finally:
+        path.unlink()
+    assert picked.values.tolist() == [[0] * 7 + [7], [0] * 8]
