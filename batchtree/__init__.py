@@ -1,5 +1,7 @@
 """Immutable batches of nested arrays, with pure functions for NumPy, torch and JAX."""
 
+from . import distributed
+from ._arrow import from_arrow, to_arrow
 from ._core.missing import MissingFieldWarning
 from ._files import load, save
 from ._hooks import register
@@ -55,8 +57,10 @@ __all__ = [
     "collate",
     "compose",
     "diff",
+    "distributed",
     "drop",
     "equal",
+    "from_arrow",
     "index",
     "is_empty",
     "is_numeric",
@@ -82,6 +86,7 @@ __all__ = [
     "split",
     "stack",
     "swapaxes",
+    "to_arrow",
     "to_dict",
     "to_jax",
     "to_list",

@@ -1,0 +1,14 @@
+"""The optional dependency."""
+
+from typing import Any
+
+
+def arrow() -> Any:
+    """The pyarrow module."""
+    try:
+        import pyarrow
+    except ImportError as error:
+        raise ImportError(
+            "Converting to and from Arrow needs pyarrow: pip install 'batchtree[arrow]'"
+        ) from error
+    return pyarrow

@@ -1,0 +1,159 @@
+"""Arrow columns as trees whose leaves are yet to be padded."""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Array, Shape
+from .._core.coerce import too_deep
+from .._core.slots import Packed, Slots
+from .._nodes.static import Static
+from .._records.hints import Hints
+from .._tree.paths import show
+from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
+from . import tags as tag
+from .columns import Column
+from .leaves import is_viewable, read_leaf, read_leaf_as, tagged_dtype
+from .library import arrow
+from .tags import Tags, tags_of
+
+
+class Site(NamedTuple):
+    """Where a column's values go."""
+
+    slots: Slots
+    #: How many of the slots are in use.
+    count_in_use: int
+    hints: Hints
+    #: Dense axes below the slots. A leaf takes them by a reshape, which needs no copy.
+    axes: Shape = ()
+    path: Path = ()
+    depth: int = 0
+
+    def packed(self, values: Array) -> Packed:
+        return Packed(values.reshape(self.count_in_use, *self.axes), self.slots)
+
+    def flat_slots(self) -> Slots:
+        """Slots with one place for each of the column's values."""
+        slots, count = self.slots, self.count_in_use
+        for size in self.axes:
+            slots, count = slots.axis(size, count), count * size
+        return slots
+
+    def below(self, slots: Slots, column: Column) -> "Site":
+        return self._replace(slots=slots, count_in_use=column.size, axes=())
+
+
+def read_column(column: Column, tags: Tags, site: Site) -> Tree:
+    if site.depth > MAX_DEPTH:
+        raise too_deep(site.path)
+    is_null = arrow().types.is_null(column.type)
+    is_masked = tag.MASKED in tags or site.hints.is_optional
+    site = site._replace(hints=site.hints.past_optional())
+    if not is_masked:
+        if is_null and tags.get(tag.NODE) in (tag.NONE, tag.EMPTY, tag.TUPLE):
+            return _container({}, tags, site.path) if tags[tag.NODE] != tag.NONE else None
+        nulls_are_values = tagged_dtype(column, tags, site.path) is not None
+        if not is_null and (nulls_are_values or not column.has_nulls()):
+            return _read_present(column, tags, site)
+    valid = column.valid()
+    if is_null:
+        values = None
+    elif is_viewable(column) and tag.DTYPE not in tags and tag.STATIC not in tags:
+        values = _read_present(column, tags, site)
+    else:
+        present = column.without_nulls()
+        inner = site if present is column else site.below(site.flat_slots().options(valid), present)
+        values = _read_present(present, tags, inner)
+    return make_masked(values, site.packed(valid))
+
+
+def _read_present(column: Column, tags: Tags, site: Site) -> Tree:
+    types, data_type = arrow().types, column.type
+    site = site._replace(depth=site.depth + 1)
+    if types.is_struct(data_type):
+        fields = list(data_type)
+        if tags.get(tag.NODE) == tag.BOX and len(fields) == 1:
+            return read_column(column.field(0), tags_of(fields[0]), site)
+        return read_fields(fields, [column.field(i) for i in range(len(fields))], tags, site)
+    if types.is_fixed_size_list(data_type):
+        shape, order = _dense_layout(column)
+        site = site._replace(axes=site.axes + shape)
+        return read_column(column.fixed_items(order), tags_of(data_type.value_field), site)
+    if types.is_nested(data_type) and not types.is_union(data_type):
+        return _read_lists(column, site)
+    site.hints.by_key((), site.path, False)  # Raises for a path that goes on past this leaf.
+    dtype = tagged_dtype(column, tags, site.path)
+    values = (
+        read_leaf(column, site.path) if dtype is None else read_leaf_as(column, dtype, site.path)
+    )
+    if tag.STATIC in tags:
+        value = tag.load_static(tags[tag.STATIC], site.path)
+        cell = tag.static_cell(value, tags[tag.STATIC])
+        # Tables with different Statics may have been concatenated under the first one's schema.
+        if data_type == arrow().scalar(cell).type and (values == np.array(cell, object)).all():
+            return Static(value)
+    return site.packed(values)
+
+
+def _dense_layout(column: Column) -> tuple[Shape, Array]:
+    """The axes of one fixed-size list or tensor, and the order of its items if not row-major."""
+    if column.extension_name != "arrow.fixed_shape_tensor":
+        return (column.type.list_size,), None
+    shape, permutation = tuple(column.extension.shape), column.extension.permutation
+    if not permutation or permutation == sorted(permutation):
+        return shape, None
+    order = np.arange(math.prod(shape)).reshape(shape).transpose(permutation)
+    return order.shape, order.ravel()
+
+
+def _read_lists(column: Column, site: Site) -> Tree:
+    items, lengths = column.items()
+    inner = site.below(site.flat_slots().lists(lengths), items)
+    if arrow().types.is_map(column.type):
+        fields = [field.with_name(name) for field, name in zip(items.type, ("key", "value"))]
+        values = read_fields(fields, [items.field(0), items.field(1)], {}, inner)
+    else:
+        values = read_column(items, tags_of(column.type.value_field), inner)
+    return make_ragged(values, site.packed(lengths))
+
+
+def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site) -> Tree:
+    """The fields of a struct, or the columns of a table, as a Batch or tuple."""
+    names = [field.name for field in fields]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} columns are named {show((*site.path, name))}, but a Batch has one field "
+                "of each name. Rename them first, as with table.rename_columns."
+            )
+    keys: list[Key] = list(range(len(names))) if _is_tuple(names, tags) else names
+    hints = site.hints.by_key(keys, site.path, False)
+    children = {
+        field.name: read_column(
+            column,
+            tags_of(field),
+            site._replace(path=(*site.path, key), hints=hints.get(key, Hints())),
+        )
+        for key, field, column in zip(keys, fields, columns)
+    }
+    return _container(children, tags, site.path)
+
+
+def _is_tuple(names: list[str], tags: Tags) -> bool:
+    is_whole = tag.NAMEDTUPLE in tags or names == [str(i) for i in range(len(names))]
+    return tags.get(tag.NODE) == tag.TUPLE and is_whole
+
+
+def _container(children: dict[str, Tree], tags: Tags, path: Path) -> Tree:
+    if not _is_tuple(list(children), tags):
+        return make_batch(children)
+    if tag.NAMEDTUPLE not in tags:
+        return tuple(children.values())
+    try:
+        cls = tag.tuple_class(tags[tag.NAMEDTUPLE], tuple(children))
+    except ValueError as error:
+        raise tag.bad_tag(tag.NAMEDTUPLE, tags[tag.NAMEDTUPLE], path) from error
+    return cls(*children.values())

@@ -1,0 +1,128 @@
+"""Trees of NumPy arrays as Arrow arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array
+from .._core.padding import mask_of_lengths
+from .._core.presence import max_len
+from .._tree.engine import map_leaves
+from .._tree.paths import show
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    RaggedNode,
+    StaticNode,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_leaf,
+    marker_of,
+)
+from . import tags as tag
+from .leaves import write_leaf
+from .library import arrow
+from .tags import Tags, tagged_field
+
+
+def write_column(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
+    """The `count` rows of a tree as one Arrow array, and the tags for its field."""
+    pa = arrow()
+    if tree is None:
+        return pa.nulls(count), {tag.NODE: tag.NONE}
+    if isinstance(tree, StaticNode):
+        # A real column, so that other readers see it and a concatenation cannot mislabel rows.
+        text = tag.dump_static(tree.value, path)
+        return pa.repeat(tag.static_cell(tree.value, text), count), {tag.STATIC: text}
+    if not (is_leaf(tree) or isinstance(tree, WrapperNode)):
+        return _write_container(tree, count, path)
+    shape = (marker_of(tree) if isinstance(tree, WrapperNode) else tree).shape
+    if len(shape) > 1:
+        return _write_axis(tree, count, shape[1], path), {}
+    if isinstance(tree, RaggedNode):
+        return _write_lists(tree, path), {}
+    return _write_masked(tree, path) if isinstance(tree, MaskedNode) else write_leaf(tree, path)
+
+
+def write_fields(tree: Tree, count: int, path: Path) -> tuple[list[Any], list[Any]]:
+    """The arrays and fields for the children of a Batch or tuple."""
+    arrays, fields = [], []
+    for key, child in (children_of(tree) or {}).items():
+        array, tags = write_column(child, count, (*path, key))
+        name = tree._fields[key] if _is_namedtuple(tree) else str(key)
+        arrays.append(array)
+        fields.append(tagged_field(name, array.type, tags))
+    return arrays, fields
+
+
+def _is_namedtuple(tree: Tree) -> bool:
+    return isinstance(tree, tuple) and hasattr(tree, "_fields")
+
+
+def _write_container(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
+    tags = {tag.NODE: tag.TUPLE} if isinstance(tree, (tuple, list)) else {}
+    if _is_namedtuple(tree):
+        tags[tag.NAMEDTUPLE] = type(tree).__name__
+    arrays, fields = write_fields(tree, count, path)
+    if not arrays:  # Parquet cannot hold a struct with no fields.
+        return arrow().nulls(count), tags or {tag.NODE: tag.EMPTY}
+    return arrow().StructArray.from_arrays(arrays, fields=fields), tags
+
+
+def _write_axis(tree: Tree, count: int, size: int, path: Path) -> Any:
+    pa = arrow()
+    merged = map_leaves(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:]), tree)
+    items, tags = write_column(merged, count * size, path)
+    data_type = pa.list_(tagged_field("item", items.type, tags), size)
+    return pa.Array.from_buffers(data_type, count, [None], children=[items])
+
+
+def _chosen(tree: Tree, mask: Array) -> Tree:
+    return map_leaves(lambda leaf: leaf[mask], tree)
+
+
+def _write_lists(node: RaggedNode, path: Path) -> Any:
+    pa = arrow()
+    lengths, width = node.lengths, max_len(node)
+    bad = lengths[(lengths < 0) | (lengths > width)]
+    if bad.size:
+        raise ValueError(
+            f"{show(path)} has a list of length {bad[0]}, but room for 0 to {width} items. Use "
+            "bt.apply, not tree_map, to leave lengths alone."
+        )
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    total = int(offsets[-1])
+    items, tags = write_column(_chosen(node.values, mask_of_lengths(lengths, width)), total, path)
+    field = tagged_field("item", items.type, tags)
+    if total >= 2**31:
+        return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(field))
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), items, pa.list_(field))
+
+
+def _write_masked(node: MaskedNode, path: Path) -> tuple[Any, Tags]:
+    pa = arrow()
+    values, valid = node.values, node.valid
+    if valid.dtype != bool:
+        raise TypeError(
+            f"{show(path)} has `valid` flags of dtype {valid.dtype}, not bool. Use bt.apply, not "
+            "tree_map, to leave them alone."
+        )
+    masked = {tag.MASKED: "true"}
+    count = int(valid.sum())
+    if values is None and not count:
+        return pa.nulls(len(valid)), masked
+    if is_leaf(values) and values.ndim == 1 and values.dtype.kind in "iuf":
+        array, _ = write_leaf(values, path)
+        buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), array.buffers()[1]]
+        return pa.Array.from_buffers(array.type, len(valid), buffers), masked
+    # Absent rows may hold what Arrow would refuse, so only the others are written.
+    is_full = count == len(valid)
+    array, tags = write_column(values if is_full else _chosen(values, valid), count, path)
+    if tag.MASKED in tags or array.null_count or pa.types.is_null(array.type):
+        # An array has one set of nulls, and this one's is taken.
+        field = tagged_field("values", array.type, tags)
+        array, tags = pa.StructArray.from_arrays([array], fields=[field]), {tag.NODE: tag.BOX}
+    if not is_full:
+        array = array.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+    return array, {**tags, **masked}
