@@ -1,0 +1,64 @@
+"""Train on several processes, and evaluate on all of their rows.
+
+    torchrun --nnodes 1 --nproc-per-node 2 --master-addr 127.0.0.1 docs/examples/many_hosts.py
+
+On several hosts, run it on each with your own --nnodes, --node-rank and --master-addr.
+"""
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import batchtree as bt
+
+
+def make_documents(count: int = 101) -> bt.Batch:
+    """Token lists, labelled by whether their mean token is high."""
+    rng = np.random.default_rng(0)
+    lists = [rng.integers(20, size=rng.integers(1, 9)).tolist() for _ in range(count)]
+    return bt.collate(
+        {"name": f"doc-{i}", "tokens": tokens, "label": float(np.mean(tokens) > 9.5)}
+        for i, tokens in enumerate(lists)
+    )
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.score = torch.nn.Parameter(torch.zeros(20))
+
+    def forward(self, tokens: bt.Ragged) -> bt.Batch:
+        scores = bt.Ragged(self.score[tokens.values], tokens.lengths)
+        return bt.Batch(logit=bt.reduce(scores, "mean"), scores=scores)
+
+
+def main() -> None:
+    dist.init_process_group("gloo")
+    is_first = dist.get_rank() == 0
+
+    # Only the first rank has the data. Each rank takes its share, padded no wider than it needs.
+    documents = bt.distributed.broadcast(make_documents() if is_first else None)
+    mine = bt.to_torch(bt.repad(bt.distributed.shard(documents)), dtype=torch.float32)
+
+    model = DistributedDataParallel(Classifier())
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.2)
+    for _ in range(50):
+        logit = model(mine.tokens).logit
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logit, mine.label)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    # The shares are uneven and hold strings, and every document is still counted once.
+    with torch.no_grad():
+        results = bt.distributed.all_gather(bt.merge(mine, model(mine.tokens)))
+    if is_first:
+        accuracy = ((results.logit > 0) == results.label.bool()).float().mean()
+        print(f"{len(results)} documents, {results.name[0]} to {results.name[-1]}")
+        print(f"accuracy {accuracy:.2f} on {dist.get_world_size()} ranks")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
