@@ -298,6 +298,7 @@ NAIVE = datetime.datetime(2020, 1, 1)
         (bt.Static(Colour.RED), TypeError, "no form for Colour"),
         (bt.tree_map(lambda x: x * 2, bt.pad([[1]])), ValueError, "length 2, but room for 0 to 1"),
         (bt.tree_map(lambda x: x * 2, bt.Masked(X, FLAGS)), TypeError, "not bool"),
+        (torch.ones(1).to_sparse(), TypeError, "to_dense"),
         (1.5, TypeError, "0-d"),
     ],
 )

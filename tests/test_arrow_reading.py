@@ -299,7 +299,7 @@ def test_refusals():
         bt.from_arrow(pa.table([[1], [2]], names=["a", "a"]))
     with pytest.raises(ValueError, match=r"2 columns are named 's\.a'"):
         bt.from_arrow(pa.table({"s": pa.StructArray.from_arrays([[1], [2]], ["a", "a"])}))
-    with pytest.raises(TypeError, match=r"got a str\. Read a file with pyarrow first"):
+    with pytest.raises(TypeError, match=r"got str\. Read a file with pyarrow first"):
         bt.from_arrow("data.parquet")
 
 

@@ -14,7 +14,7 @@ from .._core.slots import Slots, pad_packed
 from .._records.hints import Hints
 from .._tree.engine import flatten, rebuild
 from .._tree.paths import PathLike, Place, as_paths, places, show
-from .._tree.protocol import BatchNode, kind_name
+from .._tree.protocol import BatchNode
 from .._tree.shapes import length_of
 from . import tags as tag
 from .columns import Column, Piece
@@ -59,7 +59,10 @@ def _on_host(place: Place) -> Array:
             f"{show(place.path)} holds JAX random keys, which Arrow has no type for. Store "
             "jax.random.key_data of them."
         )
-    return np.asarray(concrete(place.leaf, "to_arrow", "Call it outside the traced function."))
+    try:
+        return np.asarray(concrete(place.leaf, "to_arrow", "Call it outside the traced function."))
+    except TypeError as error:  # Traced, or a tensor that NumPy cannot view, such as a sparse one.
+        raise TypeError(f"{show(place.path)} cannot be read: {error}") from error
 
 
 def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
@@ -126,6 +129,6 @@ def _imported(source: Any) -> Any:
         return pa.chunked_array([pa.array(source)])
     raise TypeError(
         "from_arrow takes a pyarrow table, or anything with `__arrow_c_stream__`, such as a pandas "
-        f"or Polars frame; got {kind_name(source)}. Read a file with pyarrow first, as with "
+        f"or Polars frame; got {type(source).__name__}. Read a file with pyarrow first, as with "
         "pyarrow.parquet.read_table, and build from Python values with bt.collate."
     )
