@@ -3,6 +3,7 @@
 from . import distributed
 from ._arrow import from_arrow, to_arrow
 from ._core.missing import MissingFieldWarning
+from ._describe import describe
 from ._files import load, save
 from ._hooks import register
 from ._nodes.batch import Batch, record
@@ -56,6 +57,7 @@ __all__ = [
     "clear",
     "collate",
     "compose",
+    "describe",
     "diff",
     "distributed",
     "drop",

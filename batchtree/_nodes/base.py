@@ -12,9 +12,10 @@ from .._core.coerce import as_tree
 from .._core.comparison import are_equal
 from .._core.conversion import move_tree, pin_tree
 from .._core.indexing import is_path, iterate_rows, read_path, select_rows
+from .._display.html import render_html
 from .._display.text import render_text
 from .._tree.engine import flatten
-from .._tree.paths import find
+from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import Node, WrapperNode, marker_of
 from .._tree.registry import add_class
 from .._tree.shapes import length_of, shared_shape
@@ -32,7 +33,7 @@ def method(fn: F) -> F:
     return cast(F, property(bind))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(repr=False)
 class _DataclassView:
     _batchtree_children: Any
 
@@ -78,6 +79,8 @@ class Container(Frozen, abstract=True):
     if not TYPE_CHECKING:
         # DistributedDataParallel looks for tensors inside an output only if it is a dataclass.
         __dataclass_fields__ = _DataclassView.__dataclass_fields__
+        # pprint reads this from every dataclass, to learn whether it has a repr of its own.
+        __dataclass_params__ = _DataclassView.__dataclass_params__
 
         @property
         def _batchtree_children(self) -> list[Any]:
@@ -159,6 +162,18 @@ class Container(Frozen, abstract=True):
 
     def __repr__(self) -> str:
         return render_text(self)
+
+    @method
+    def _repr_html_(self) -> str:
+        return render_html(self)
+
+    @method
+    def _ipython_key_completions_(self) -> list[str]:
+        return [dotted(path) for path in all_paths(self)]
+
+    def __dir__(self) -> list[str]:
+        # Only what can follow a dot; the other fields complete after `["`.
+        return [name for name in object.__dir__(self) if name.isidentifier()]
 
     def __add__(self, other: Any) -> Self:
         return cast(Self, binary("+", self, other))

@@ -4,6 +4,7 @@ from typing import Any
 
 from .._core.coerce import as_tree
 from .._core.comparison import Difference, are_equal, differences
+from .._display.table import diff_table
 
 
 class Diff(tuple[Difference, ...]):
@@ -12,7 +13,10 @@ class Diff(tuple[Difference, ...]):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return "\n".join(f"{d.path}: {d.kind}: {d.detail}" for d in self) or "no differences"
+        return diff_table(self).text()
+
+    def _repr_html_(self) -> str:
+        return diff_table(self).html()
 
 
 def equal(a: Any, b: Any) -> bool:

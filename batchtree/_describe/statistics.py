@@ -1,0 +1,158 @@
+"""The statistics of one leaf, gathered a block at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._backends import Array, Shape
+from .._display.guards import Guards
+from .._display.leaves import Leaf, read
+
+_BLOCK_SIZE = 2**17
+Block: TypeAlias = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The figures for one field. `describe` says what each means."""
+
+    count: int
+    min: Any = None
+    mean: Any = None
+    std: float | None = None
+    max: Any = None
+    nan: int = 0
+    inf: int = 0
+    absent: int = 0
+
+
+def statistics_of(leaf: Leaf, guards: Guards) -> Statistics:
+    shape, totals = leaf.shape or (), _Totals()
+    for block in _blocks(shape):
+        present = _present(guards, block)
+        if leaf.kind not in "biufcMmO":  # Strings and random keys are only counted.
+            totals.count += int(np.count_nonzero(present))
+        elif not guards:
+            totals.add(read(leaf, block).ravel())
+        elif present.any():
+            totals.add(read(leaf, block)[present])
+    return totals.result(absent_count(shape, guards))
+
+
+def absent_count(shape: Shape, guards: Guards) -> int:
+    """How many values the Masked nodes leave out. An absent list counts as one item."""
+    list_axes = {guard.rank for guard in guards if guard.is_ragged}
+    total = 0
+    for i, guard in enumerate(guards):
+        if guard.is_ragged:
+            continue
+        axes = set(range(guard.rank, len(shape))) - list_axes
+        each = math.prod([shape[axis] for axis in axes])
+        for block in _blocks(shape[: guard.rank]):
+            lacking = _present(guards[:i], block) & ~read(guard.marker, block)
+            total += each * int(np.count_nonzero(lacking))
+    return total
+
+
+def _blocks(shape: Shape) -> Iterator[Block]:
+    """Slices that cover an array of this shape, at most `_BLOCK_SIZE` values at a time."""
+    if 0 in shape:
+        return
+    steps = [max(1, _BLOCK_SIZE // math.prod(shape[i + 1 :])) for i in range(len(shape))]
+    for starts in itertools.product(*[range(0, n, step) for n, step in zip(shape, steps)]):
+        yield tuple([slice(i, min(i + step, n)) for i, step, n in zip(starts, steps, shape)])
+
+
+def _present(guards: Guards, block: Block) -> Array:
+    present = np.ones((), bool)
+    for guard in guards:
+        own = read(guard.marker, block[: guard.rank])
+        if guard.is_ragged:
+            along = block[guard.rank]
+            own = np.arange(along.start, along.stop) < own[..., None]
+        present = present & own[(..., *[None] * (len(block) - own.ndim))]
+    return np.broadcast_to(present, [part.stop - part.start for part in block])
+
+
+class _Totals:
+    """Running figures. Means and deviations are merged, since sums of squares would cancel."""
+
+    def __init__(self) -> None:
+        self.count = self.nan = self.inf = self.none = self.merged = 0
+        self.low: Any = None
+        self.high: Any = None
+        #: Integers are measured from one of them, as a float cannot hold every one.
+        self.origin = 0
+        self.mean: Any = 0.0
+        self.std = 0.0
+
+    def add(self, values: Array) -> None:
+        kind = values.dtype.kind
+        self.count += len(values)
+        if kind == "O":
+            self.none += sum([x is None for x in values])
+            floats = np.array([x for x in values if isinstance(x, (float, np.floating))], float)
+            self._finite(floats)
+            return
+        if kind in "fcMm":
+            values = self._finite(values)
+        if not len(values):
+            return
+        if kind != "c":
+            low, high = values.min(), values.max()
+            self.low = low if self.low is None else min(self.low, low)
+            self.high = high if self.high is None else max(self.high, high)
+        if kind in "biu":
+            self.origin = self.origin if self.merged else int(low)
+            mean, std = _moments(values.astype(np.uint64) - low.astype(np.uint64))
+            self._merge(len(values), int(low) - self.origin + mean, std)
+        elif kind in "fc":
+            self._merge(len(values), *_moments(values))
+
+    def _finite(self, values: Array) -> Array:
+        finite = np.isfinite(values)
+        if finite.all():
+            return values
+        nan = int(np.count_nonzero(np.isnan(values)))
+        self.nan += nan
+        self.inf += len(values) - int(np.count_nonzero(finite)) - nan
+        return values[finite]
+
+    def _merge(self, count: int, mean: Any, std: float) -> None:
+        self.merged += count
+        new = count / self.merged
+        if new == 1:
+            self.mean, self.std = mean, std
+            return
+        half_gap = mean / 2 - self.mean / 2  # The whole gap could overflow.
+        between = abs(half_gap) * (2 * math.sqrt(new * (1 - new)))
+        self.mean = self.mean + half_gap * new + half_gap * new
+        self.std = math.hypot(self.std * math.sqrt(1 - new), std * math.sqrt(new), between)
+
+    def result(self, absent: int) -> Statistics:
+        # `item` would turn a time in nanoseconds into an integer.
+        low, high = [
+            x if x is None or x.dtype.kind in "Mm" else x.item() for x in (self.low, self.high)
+        ]
+        mean, std = (self.origin + self.mean, self.std) if self.merged else (None, None)
+        count, absent = self.count - self.none, absent + self.none
+        return Statistics(count, low, mean, std, high, self.nan, self.inf, absent)
+
+
+def _moments(values: Array) -> tuple[Any, float]:
+    """The mean and deviation of finite values, even of ones whose squares overflow."""
+    is_complex = values.dtype.kind == "c"
+    values = values.astype(np.result_type(values, np.float64))
+    parts = values.view(values.real.dtype)
+    # A power of two, so that dividing by it is exact.
+    scale = np.ldexp(parts.dtype.type(1), np.frexp(np.abs(parts).max())[1] - 1)
+    with np.errstate(under="ignore"):
+        parts /= scale
+        first = values[0]
+        values -= first  # A constant field then has a deviation of exactly 0.
+        mean, std = (first + values.mean()) * scale, values.std() * scale
+    return complex(mean) if is_complex else float(mean), float(std)

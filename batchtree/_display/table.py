@@ -1,0 +1,75 @@
+"""Tables, as text and as HTML."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+from .._core.comparison import Difference
+from .style import framed_table
+from .words import aligned, counted, one_line
+
+MAX_ROWS = 100
+
+
+class Table(NamedTuple):
+    """Cells of one-line text. The first column names the row."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    #: The columns of figures, which are flush right.
+    figures: range
+    #: A last line, or the only one if there are no rows.
+    footer: str
+    #: The columns in which anything but 0 is a warning.
+    alerts: Sequence[int] = ()
+
+    def text(self) -> str:
+        lines = aligned([self.header, *self.rows], self.figures) if self.rows else []
+        return "\n".join(filter(None, [*lines, self.footer]))
+
+    def html(self) -> str:
+        body = ""
+        if self.rows:
+            rows = "".join([self._row("td", row) for row in self.rows])
+            head = self._row("th", self.header)
+            body = f'<table class="bt-table"><thead>{head}</thead><tbody>{rows}</tbody></table>'
+        if self.footer:
+            body += f'<div class="bt-foot">{escape(self.footer)}</div>'
+        return framed_table(body)
+
+    def _row(self, tag: str, row: Sequence[str]) -> str:
+        cells = []
+        for i, cell in enumerate(row):
+            content = escape(cell)
+            if tag == "td" and i in self.alerts:
+                content = f'<span class="{"bt-dim" if cell == "0" else "bt-bad"}">{content}</span>'
+            style = ' class="bt-right"' if i in self.figures else ""
+            cells.append(f"<{tag}{style}>{content}</{tag}>")
+        return f"<tr>{''.join(cells)}</tr>"
+
+
+def path_text(path: str) -> str:
+    """A long path keeps its end, which is what tells it from its neighbours."""
+    if len(path) > 60:
+        path = f"{path[:20]}...{path[-37:]}"
+    return one_line(path, 80) or "(root)"
+
+
+def figure(count: Any) -> str:
+    return "-" if count is None else f"{count:,}"
+
+
+def diff_table(differences: Sequence[Difference]) -> Table:
+    rows = [
+        (
+            path_text(found.path),
+            found.kind,
+            figure(found.rows),
+            "-" if found.first_row is None else str(found.first_row),
+            one_line(found.detail, 100),
+        )
+        for found in differences[:MAX_ROWS]
+    ]
+    more = len(differences) - len(rows)
+    footer = f"... {counted(more, 'more difference')}" if more else "no differences" * (not rows)
+    return Table(("path", "kind", "rows", "first_row", "detail"), rows, range(2, 4), footer)

@@ -1,0 +1,204 @@
+"""`describe`, against the standard library's exact statistics."""
+
+import gc
+import math
+import pickle
+import statistics
+import tracemalloc
+import weakref
+from collections import defaultdict
+from dataclasses import astuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+import batchtree as bt
+
+from .trees import LIBRARIES, Pair, cases, convert, random_schema, random_tree, rows_of
+
+
+def values_by_path(value, path, found):
+    if isinstance(value, (dict, tuple)):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            values_by_path(child, (*path, key), found)
+    elif isinstance(value, list):
+        for item in value:
+            values_by_path(item, path, found)
+    elif isinstance(value, (int, float, str)):
+        found[".".join(map(str, path))].append(value)
+    return found
+
+
+def assert_figures(field, values):
+    assert field.count == len(values)
+    if not values or isinstance(values[0], str):
+        assert (field.min, field.mean, field.std, field.max) == (None,) * 4
+        return
+    assert (field.min, field.max) == (min(values), max(values))
+    assert field.mean == pytest.approx(statistics.mean(values), rel=1e-12, abs=0)
+    assert field.std == pytest.approx(statistics.pstdev(values), rel=1e-9, abs=0)
+
+
+@pytest.fixture(params=[2, 7, 2**17])
+def any_block_size(request, monkeypatch):
+    monkeypatch.setattr("batchtree._describe.statistics._BLOCK_SIZE", request.param)
+
+
+@cases(24)
+@pytest.mark.usefixtures("any_block_size")
+def test_random_trees(library, seed):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, random_schema(rng), (5,), library)
+    expected, found = values_by_path(rows_of(tree), (), defaultdict(list)), bt.describe(tree)
+    assert set(expected) <= set(found)
+    for path, field in found.items():
+        assert_figures(field, expected[path])
+        assert field.nan == 0
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([1.7e308, -1.7e308, 1.6e308, 1e308, 1e308]),
+        np.array([1e-300, 3e-300, 4e-300]),
+        np.array([1e9 + 0.25, 1e9 + 0.5, 1e9 + 1]),
+        np.full(9, 0.1),
+        np.float16([65504, 65504, 60000]),
+        np.int8([-128, 127, 5]),
+        np.array([2**62 + 1, 2**62 + 2, 2**62 + 6]),
+        np.array([-(2**63), 2**63 - 1, 2**62]),
+        np.uint64([2**64 - 1, 2**64 - 2, 2**64 - 9]),
+        np.array([1, 258, 3], ">i4"),
+        np.array([1, 2.5, 3], ">f8"),
+    ],
+    ids=str,
+)
+@pytest.mark.usefixtures("any_block_size")
+def test_extreme_values(values):
+    before = values.copy()
+    assert_figures(bt.describe(values)[""], values.tolist())
+    np.testing.assert_array_equal(values, before)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_nan_and_inf_are_counted_apart(library):
+    x = convert(np.float32([1, np.nan, np.inf, -np.inf, 3]), library)
+    assert astuple(bt.describe({"x": x})["x"]) == (5, 1, 2, 1, 3, 1, 2, 0)
+    assert astuple(bt.describe({"x": x[1:2]})["x"]) == (1, None, None, None, None, 1, 0, 0)
+
+
+@pytest.mark.usefixtures("any_block_size")
+def test_absent_values():
+    rows = [
+        {"xy": np.ones(2), "tags": [1, 2, 3], "boxes": [{"area": 1}, {}, {}], "never": None},
+        {"boxes": [{}]},
+        {"boxes": []},
+    ]
+    found = bt.describe(bt.collate(rows, optional=["never"]))
+    assert {path: (field.count, field.absent) for path, field in found.items()} == {
+        "boxes.area": (1, 3),
+        "never": (0, 3),
+        "tags": (3, 2),
+        "xy": (2, 4),
+    }
+    twice = bt.Masked(bt.Masked(np.ones(4), [True, True, False, False]), [True, False] * 2)
+    assert (bt.describe(twice)[""].count, bt.describe(twice)[""].absent) == (1, 3)
+
+
+def test_other_dtypes():
+    days = np.array(["2020-01-03", "NaT", "2020-01-01"], "M8[ns]")
+    found = bt.describe(
+        bt.record(
+            objects=np.array(["a", None, math.nan], object),
+            text=np.array(["a", "b"]),
+            days=days,
+            waves=np.array([1 + 1j, 1 + 3j]),
+            keys=jax.random.split(jax.random.key(0)),
+            half=torch.tensor([1, 3], dtype=torch.bfloat16, requires_grad=True),
+            jax_half=jnp.array([1, 3], jnp.bfloat16),
+            number=2.5,
+            word="hi",
+            empty=np.zeros((3, 0)),
+        )
+    )
+    assert {path: astuple(field) for path, field in found.items()} == {
+        "objects": (2, None, None, None, None, 1, 0, 1),
+        "text": (2, None, None, None, None, 0, 0, 0),
+        "days": (3, days[2], None, None, days[0], 1, 0, 0),
+        "waves": (2, None, 1 + 2j, 1, None, 0, 0, 0),
+        "keys": (2, None, None, None, None, 0, 0, 0),
+        "half": (2, 1, 2, 1, 3, 0, 0, 0),
+        "jax_half": (2, 1, 2, 1, 3, 0, 0, 0),
+        "number": (1, 2.5, 2.5, 0, 2.5, 0, 0, 0),
+        "word": (1, None, None, None, None, 0, 0, 0),
+        "empty": (0, None, None, None, None, 0, 0, 0),
+    }
+    assert len(repr(found).splitlines()) == 11
+
+
+def test_a_large_leaf_is_read_whole_in_little_memory(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2, 10**7))
+    mapped[0, 1_234_567], mapped[1, 7_654_321], mapped[1, -1] = np.nan, 8, 99
+    tree = bt.Ragged(mapped, [10**7, 10**7 - 1])
+    tracemalloc.start()
+    try:
+        field = bt.describe(tree)[""]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (field.count, field.nan, field.max) == (2 * 10**7 - 1, 1, 8)
+    assert field.mean == pytest.approx(8 / (2 * 10**7 - 2))
+    assert peak < mapped.nbytes / 10
+
+
+def test_paths():
+    found = bt.describe({"a": {"b": [1]}, "a.b": [2], "pair": Pair([3], [4]), "fps": bt.Static(1)})
+    assert (found["a", "b"].max, found["a.b"].max) == (1, 2)
+    assert found["pair.right"] == found["pair.1"] == found["pair", 1]
+    assert [field.max for field in found.values()] == [1, 2, 3, 4]
+    assert pickle.loads(pickle.dumps(found)) == found
+    assert "fps" not in found
+    with pytest.raises(KeyError, match=r"no field 'pair\.9'. Did you mean 'pair\."):
+        found["pair.9"]
+    with pytest.raises(
+        KeyError, match=r"'pair' has no statistics of its own.*'pair\.0', 'pair\.1'"
+    ):
+        found["pair"]
+
+
+def test_the_result_does_not_keep_the_data():
+    x = np.ones(3)
+    alive, found = weakref.ref(x), bt.describe({"x": x})
+    del x
+    gc.collect()
+    assert alive() is None
+    assert found["x"].count == 3
+
+
+def test_a_long_table_keeps_the_bad_fields():
+    fields = {f"f{i:03}": [np.nan if i == 299 else 1.0] for i in range(300)}
+    lines = repr(bt.describe(fields)).splitlines()
+    assert lines[-2].startswith("f299")
+    assert lines[101:] == ["... 200 more fields, none with NaN or inf"]
+    all_bad = bt.describe(dict.fromkeys(list(fields)[:130], np.inf))
+    assert repr(all_bad).endswith("... 30 more fields, 30 with NaN or inf")
+    assert repr(bt.describe(bt.Batch())) == "no fields"
+
+
+def test_leaves_without_values_are_refused():
+    with pytest.raises(TypeError, match=r"'obs\.x' has none \(traced\).*outside jit"):
+        jax.jit(bt.describe)(bt.Batch(obs={"x": jnp.ones(2)}))
+    for leaf in (torch.ones(2, device="meta"), jax.ShapeDtypeStruct((2,), jnp.int8)):
+        with pytest.raises(TypeError, match=r"'x' has none \(no values\)"):
+            bt.describe({"x": leaf})
+
+
+def test_values_that_do_not_fit_their_lengths_are_refused():
+    tree = bt.tree_map(np.ravel, bt.Batch(r=bt.pad([[1, 2], [3]])))
+    with pytest.raises(
+        ValueError, match=r"'r' does not fit.*\(4,\), but `lengths` has shape \(2,\)"
+    ):
+        bt.describe(tree)

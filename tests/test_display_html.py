@@ -1,0 +1,161 @@
+"""The HTML of trees and tables, read back with a parser and an image decoder."""
+
+import base64
+import io
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import torch
+from IPython.core.formatters import DisplayFormatter
+from matplotlib.image import imread
+
+import batchtree as bt
+
+from .trees import LIBRARIES, cases, convert, random_schema, random_tree
+
+TAGS = "div style span details summary svg path img table thead tbody tr th td"
+ATTRIBUTES = "class style open title role aria-label width height d opacity alt src"
+
+
+class Page(HTMLParser):
+    """Checks that the markup is balanced and inert, and collects what it shows."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.open, self.texts, self.images, self.bars = [], [], [], []
+        self.feed(value._repr_html_())
+        assert not self.open
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        assert tag in TAGS.split()
+        assert set(attrs) <= set(ATTRIBUTES.split())
+        if tag == "img":
+            scheme, data = attrs["src"].split(",")
+            assert scheme == "data:image/png;base64"
+            self.images.append((imread(io.BytesIO(base64.b64decode(data))) * 255).round())
+            return
+        self.open.append(tag)
+        if tag == "path" and "opacity" not in attrs:
+            self.bars.append([int(h) for h in re.findall(r"v-(\d+)", attrs["d"])])
+
+    def handle_endtag(self, tag):
+        assert self.open.pop() == tag
+
+    def handle_data(self, data):
+        if self.open[-1] == "style":
+            assert not re.search(r"url\(|@import|[{;]color:(?!inherit)", data)
+        elif data.strip():
+            self.texts.append(data)
+
+
+@cases(16)
+def test_the_markup_is_sound(library, seed):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, random_schema(rng), (3,), library)
+    assert set(vars(tree)) <= set(Page(tree).texts)
+    assert set(bt.describe(tree)) <= set(Page(bt.describe(tree)).texts)
+
+
+@pytest.mark.parametrize("text", ["<script>x</script>", '"><b onclick="x', "</style>&amp;"])
+def test_text_stays_text(text):
+    odd = type(text, (), {"__repr__": lambda self: text})()
+    tree = bt.record({text: [text]}, static=bt.Static(text), odd=odd)
+    assert sum(text in shown for shown in Page(tree).texts) == 5
+    assert text in Page(bt.describe(tree)).texts
+    assert {text, f"{text!r} vs 'x'"} <= set(Page(bt.diff({text: [text]}, {text: ["x"]})).texts)
+
+
+def test_notebooks_get_html_and_text():
+    tree = bt.Batch(_repr_html_=[1], r=bt.pad([[1]]), m=bt.Masked([1], [True]))
+    for value in (tree, tree.r, tree.m, bt.describe(tree), bt.diff(tree, {}), bt.diff(tree, tree)):
+        formats, _ = DisplayFormatter().format(value)
+        assert formats == {"text/plain": repr(value), "text/html": value._repr_html_()}
+
+
+def test_sizes():
+    tree = bt.Batch(obs={"a": np.zeros(500), "b": torch.zeros(500, 1000)}, z=np.zeros(500, bool))
+    sizes = [text for text in Page(tree).texts if re.fullmatch(r"[\d.]+ .?B", text)]
+    assert sizes == ["2 MB", "4 kB", "2 MB", "500 B"]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_histogram_has_the_shape_of_the_values(library):
+    values = np.random.default_rng(0).normal(size=2000).astype(np.float32)
+    counts = np.histogram(values, 24)[0]
+    (bars,) = Page(bt.Batch(x=convert(values, library))).bars
+    np.testing.assert_allclose(bars, 16 * counts[counts > 0] / counts.max(), atol=1)
+
+
+def test_histograms_of_lengths_and_of_present_values():
+    page = Page(bt.pad([[5], [5], [5], [5], [5, 6, 6, 6, 6, 6]], fill=1000))
+    assert page.bars == [[16, 4], [16, 16]]
+    assert "1000" not in page.texts
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [
+        np.array([-1.7e308, 1.7e308]),
+        np.array([0, 5e-324]),
+        np.float16([-65504, 65504]),
+        np.int8([-128, 127]),
+        np.array([-(2**63), 2**63 - 1]),
+        np.uint64([2**64 - 2, 2**64 - 1]),
+    ],
+    ids=str,
+)
+def test_histograms_of_extreme_values(ends):
+    assert Page(bt.Batch(x=ends[[0, 0, 1]])).bars == [[16, 8]]
+
+
+def test_nan_and_inf_are_flagged():
+    assert {"2 NaN", "1 inf"} <= set(Page(bt.Batch(x=[np.nan, np.nan, -np.inf, 1])).texts)
+    assert "1 NaN" in Page(bt.Batch(x=[np.nan])).texts
+
+
+def test_a_sample_is_marked_and_spans_a_mapped_file(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (2**20, 2**10))
+    mapped[-(2**13) :] = 7
+    texts = Page(bt.Batch(x=mapped)).texts
+    assert {"1.07 GB", "0*", "7*"} <= set(texts)
+    assert texts[-1].startswith("* from a sample")
+    assert "*" not in "".join(Page(bt.Batch(x=mapped[:64])).texts)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("layout", ["HWC", "CHW", "RGBA", "grey", "unit floats"])
+def test_thumbnails_are_the_images(library, layout):
+    rgb = np.random.default_rng(0).integers(256, size=(3, 16, 20, 3), dtype=np.uint8)
+    leaf, expected = {
+        "HWC": (rgb, rgb),
+        "CHW": (rgb.transpose(0, 3, 1, 2), rgb),
+        "RGBA": (rgb[..., [0, 1, 2, 0]], rgb),
+        "grey": (rgb[..., 0], rgb[..., 0]),
+        "unit floats": (np.float32(rgb / 255), rgb),
+    }[layout]
+    np.testing.assert_array_equal(Page(bt.Batch(x=convert(leaf, library))).images, expected)
+
+
+def test_thumbnails_of_other_floats_are_stretched():
+    image = np.full((1, 16, 16), -3.0)
+    image[0, 0, :3] = 5, -1, np.nan
+    assert Page(bt.Batch(x=image)).images[0][0, :4].tolist() == [255, 64, 0, 0]
+
+
+def test_thumbnails_are_few_small_and_present():
+    frames = np.broadcast_to(
+        np.arange(40, dtype=np.uint8).reshape(2, 20, 1, 1, 1), (2, 20, 200, 300, 3)
+    )
+    images = Page(bt.Ragged(frames, [2, 1])).images
+    assert [image[0, 0, 0] for image in images] == [0, 1, 20]
+    assert images[0].shape == (40, 60, 3)
+    assert not Page(bt.Masked(frames, [False, False])).images
+    assert len(Page(bt.Batch({f"camera{i}": frames for i in range(20)})).images) == 24
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3), (32, 32, 17), (32, 32, 20, 64)])
+def test_batch_axes_and_features_are_not_images(shape):
+    assert not Page(bt.Batch(x=np.ones(shape), reward=np.ones((32, 32)))).images
