@@ -70,7 +70,7 @@ def preview(leaf: Leaf, guards: Guards) -> str:
     text, shown = "", False
     for piece, is_value in _pieces(leaf, guards, ()):
         if shown and piece not in ("]", ", ") and len(text) + len(piece) > _PREVIEW_WIDTH:
-            return f"{text}..."
+            return text.rstrip("[") + "..."
         text += piece
         shown = shown or is_value or piece == "]"
     return text

@@ -61,7 +61,10 @@ def _array(x: Array) -> Leaf:
     # To format the product of symbolic sizes would fix them at their present values.
     is_sized = all([type(size) is int for size in shape])
     nbytes = math.prod(shape) * x.dtype.itemsize if is_sized else 0
-    return Leaf(x, one_line(backend.dtype_name(x), 24), shape, home, nbytes, hidden)
+    dtype = backend.dtype_name(x)
+    if dtype.startswith(("str", "bytes")):  # NumPy's name for these ends in a number of bits.
+        dtype = dtype.rstrip("0123456789")
+    return Leaf(x, one_line(dtype, 24), shape, home, nbytes, hidden)
 
 
 def is_random_key(leaf: Leaf) -> bool:

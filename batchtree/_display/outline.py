@@ -200,7 +200,10 @@ def extent(root: Row, shape: Shape | None) -> str:
         return ""
     if shape:
         return f"of shape {brief_shape(shape)}"
-    return "(one list)" if root.guard and root.guard.is_ragged else "(one record)"
+    if root.guard:
+        return "(one list)" if root.guard.is_ragged else "(one record)"
+    has_rows = all([leaf.shape for leaf in leaves_in(root.tree)])
+    return "(one record: its fields differ in length)" if has_rows else "(one record)"
 
 
 def omission(row: Row) -> str:

@@ -65,6 +65,8 @@ def _brief(value: Any, limit: int, depth: int) -> str:
         text = _brief(item, limit, depth - 1)
         is_pair = type(value) is dict
         items.append(f"{text}: {_brief(value[item], limit, depth - 1)}" if is_pair else text)
+    if type(value) is tuple and len(value) == len(items) == 1:
+        return f"({items[0]},)"
     left, right = tuple(_BRACKETS[type(value)])
     return left + ", ".join(items + ["..."] * (len(value) > len(items))) + right
 
