@@ -19,7 +19,8 @@ class Chart(NamedTuple):
 
 
 def _svg(label: str, body: str) -> str:
-    return f'<svg role="img" aria-label="{label}" width="{WIDTH}" height="{_HEIGHT}">{body}</svg>'
+    size = f'width="{WIDTH}" height="{_HEIGHT}"'
+    return f'<svg role="img" aria-label="{label}" fill="currentColor" {size}>{body}</svg>'
 
 
 def share_bar(flags: Array, word: str) -> Chart:

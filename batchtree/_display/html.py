@@ -29,7 +29,7 @@ def render_html(tree: Tree) -> str:
     body = page.body(root)
     return framed_tree(
         f'<div class="bt-tree" style="{page.columns()}"><details open>'
-        f'<summary><div class="bt-head">{heading}</div></summary>{body}</details></div>'
+        f'<summary><span class="bt-head">{heading}</span></summary>{body}</details></div>'
     )
 
 
@@ -67,7 +67,7 @@ class _Page:
         if not root.children:
             return ""
         chart = Chart("min", "<span></span>", "max")
-        parts = [self._line(_LABELS, 0, "size", chart, [], "bt-labels")]
+        parts = ["<div>", self._line(_LABELS, 0, "size", chart, [], "bt-labels"), "</div>"]
         if root.guard:
             name, marker = f".{root.guard.name}", root.guard.marker.value
             own = replace(root, name=name, tree=marker, children=[], omitted=0)
@@ -95,7 +95,7 @@ class _Page:
         line = self._line(row, depth, _size(row.tree), chart, alerts, style)
         inside += self._children(row, depth + 1)
         if not inside:
-            return line
+            return f"<div>{line}</div>"
         state = " open" if depth < _OPEN_LEVELS else ""
         return f"<details{state}><summary>{line}</summary>{inside}</details>"
 
@@ -118,7 +118,7 @@ class _Page:
             f'<span title="{escape(row.note)}">{badges}{note}</span>',
         ]
         # The spaces keep the cells apart where a viewer drops the style sheet.
-        return f'<div class="bt-row {style}">{" ".join(cells)}</div>'
+        return f'<span class="bt-row {style}">{" ".join(cells)}</span>'
 
     def _chart(self, row: Row) -> tuple[Chart, list[str]]:
         """The row's chart, and its counts of NaN and infinite values."""

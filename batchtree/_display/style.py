@@ -17,7 +17,7 @@ _TREE = """
 padding:1px 8px;border-top:1px solid #8882}
 .batchtree .bt-row:hover{background:#8882}
 .batchtree .bt-row>span{overflow:hidden;text-overflow:ellipsis}
-.batchtree .bt-head{padding:3px 8px;background:#8882;border-radius:5px 5px 0 0}
+.batchtree .bt-head{display:block;padding:3px 8px;background:#8882;border-radius:5px 5px 0 0}
 .batchtree .bt-row.bt-labels{opacity:.68;border:0;background:none;padding:0 8px}
 .batchtree .bt-row.bt-labels span{font-weight:400;opacity:1}
 .batchtree .bt-name{font-weight:600}
