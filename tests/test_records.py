@@ -114,6 +114,12 @@ def test_a_conflict_names_the_path_and_the_row(values, message):
         bt.collate([{"a": {"b": value}} for value in values])
 
 
+@pytest.mark.parametrize("odd", [True, 2.5, np.uint8(7), "x", None, 2**70])
+def test_one_odd_value_in_a_long_list_of_ints(odd):
+    tokens = [*range(2000), odd, 1]
+    assert bt.to_list(bt.collate([tokens])) == [tokens] == [bt.Batch(x=tokens).x.tolist()]
+
+
 def test_ragged_and_optional_paths():
     rows = [{"a": {"x": torch.ones(n, 2), "y": 1}} for n in (2, 0)]
     b = bt.collate(rows, ragged=["a.x"], optional=["a.y", "a.never"]).a

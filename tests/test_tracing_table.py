@@ -98,6 +98,8 @@ OPERATIONS = {
     "apply pairs": lambda b: bt.apply(lambda x, y: x * y, numbers(b), numbers(b)),
     "arithmetic": lambda b: (1 - numbers(b) * 2 + numbers(b)) / 4,
     "arithmetic record": lambda b: -(b.obs - b.obs[0]),
+    "arithmetic 0-d": lambda b: (2 + b.pair[0][1] * b.obs - b.pair[0][3]) / b.pair[0][1],
+    "arithmetic array": lambda b: b.pair[0] / (b.pair[0] - (b.cost * b.pair[0] + b.pair[0])),
     "pad": lambda b: bt.pad([b.order[:1], b.order], length=5, fill=-1),
     "pad batches": lambda b: bt.pad([b[:1], b], length=3, truncate=True),
     "pad one": lambda b: bt.pad(b, length=6),
@@ -173,6 +175,6 @@ def test_vmap(name, library):
 def test_the_manual_lists_exactly_these():
     page = (Path(__file__).parents[1] / "docs/jit.md").read_text()
     table = page.split("## What traces")[1].split("\n## ")[0]
-    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| ")][2:]
+    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| ")][1:]
     listed_names = {name for row in rows for name in re.findall(r"\w+", row)}
     assert listed_names == {name.split()[0] for name in OPERATIONS}

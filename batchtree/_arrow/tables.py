@@ -9,8 +9,8 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import Array
 from .._core.coerce import as_tree
-from .._core.presence import concrete
 from .._core.slots import Slots, pad_packed
+from .._core.tracing import concrete
 from .._records.hints import Hints
 from .._tree.engine import flatten, rebuild
 from .._tree.paths import PathLike, Place, as_paths, places, show

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from . import numpy_backend
-from .interface import Array, Backend, Shape
+from .interface import Array, Backend, FastBackend, Shape
 
-__all__ = ["Array", "Backend", "Shape"]
+__all__ = ["Array", "Backend", "FastBackend", "Shape"]
 
-NUMPY: Backend = numpy_backend
+NUMPY: FastBackend = numpy_backend
 PYTHON_NUMBERS = (bool, int, float, complex)
 
 # The back end modules, or None. Plain globals are the cheapest thing for torch.compile to guard.

@@ -54,5 +54,12 @@ class Backend(Protocol):
     def put(self, x: Array, parts: tuple[Any, ...], value: Array) -> Array:
         """A copy of `x` with `value` at `parts`."""
 
-    def take_rows(self, arrays: Sequence[Array], rows: Any) -> list[Array] | None:
-        """Fast gather from host arrays; None if `rows` needs the general path."""
+
+class FastBackend(Backend, Protocol):
+    """A library that checks its own indices on the host, so that kernels can run unchecked."""
+
+    def suit_take(self, arrays: Sequence[Array]) -> bool:
+        """Whether the fast gather kernel reads all of these in place. Callers may remember it."""
+
+    def take_rows(self, arrays: Sequence[Array], rows: Any, all_suit: bool) -> list[Array] | None:
+        """Fast gather; None if `rows` needs the general path."""

@@ -97,7 +97,3 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     return x.at[parts].set(value)
-
-
-def take_rows(arrays: Sequence[Array], rows: Any) -> list[Array] | None:
-    return None  # JAX clamps bad rows, so they always need the general path's check.

@@ -12,7 +12,6 @@ NAME = "numpy"
 
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
-_CONTIGUOUS_AND_ALIGNED = 0x101
 
 
 def is_traced(x: Array) -> bool:
@@ -102,19 +101,21 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     return out
 
 
-def take_rows(arrays: Sequence[Array], rows: Any) -> list[Array] | None:
+def _is_contiguous(x: Array) -> bool:
+    flags = x.flags
+    return bool(flags.c_contiguous and flags.aligned)
+
+
+def suit_take(arrays: Sequence[Array]) -> bool:
+    return all(map(_is_contiguous, arrays))
+
+
+def take_rows(arrays: Sequence[Array], rows: Any, all_suit: bool) -> list[Array] | None:
     # `take` on an empty array skips the bounds check, and unsigned rows could wrap.
-    if type(rows) is not np.ndarray or rows.dtype.kind != "i" or not rows.ndim:
-        return None
-    if not arrays[0].size:
+    if type(rows) is not np.ndarray or rows.dtype.kind != "i" or not (rows.ndim and arrays[0].size):
         return None
     try:
         # `take` is faster than indexing, but first copies a strided or unaligned source whole.
-        return [
-            x.take(rows, 0)
-            if x.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-            else x[rows]
-            for x in arrays
-        ]
+        return [x.take(rows, 0) if all_suit or _is_contiguous(x) else x[rows] for x in arrays]
     except IndexError:
         return None

@@ -1,5 +1,6 @@
 """The torch back end. It is imported only once the user has imported torch."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,22 @@ _NAMES = {
 DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # torch stores these but lacks most kernels for them. Their bits move as well in the signed twin.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+#: For each function that torch runs an operator with: its symbol, and whether it swaps the sides.
+OPERATORS = [
+    (getattr(owner, name), (symbol, name.startswith("__r")))
+    for symbol, word, method in (
+        ("+", "add", "add"),
+        ("-", "sub", "sub"),
+        ("*", "mul", "mul"),
+        ("/", "truediv", "div"),
+    )
+    for owner, names in (
+        (torch.Tensor, (method, f"{method}_", f"__r{method}__", f"__{word}__", f"__i{word}__")),
+        (operator, (word, f"i{word}")),
+    )
+    for name in names
+]
 
 
 def is_traced(x: Array) -> bool:
@@ -163,6 +180,10 @@ def _scalar_axis(parts: Sequence[Any]) -> int | None:
 def index(x: Array, parts: tuple[Any, ...]) -> Array:
     if x.dtype in _SIGNED_TWINS:
         return index(_signed(x), parts).view(x.dtype)
+    if len(parts) == 1 and isinstance(parts[0], torch.Tensor) and not is_traced(parts[0]):
+        # Many times faster than indexing on large rows. Concrete indices are never negative here.
+        rows = parts[0]
+        return x.index_select(0, rows.reshape(-1)).reshape((*rows.shape, *x.shape[1:]))
     forward = []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
@@ -203,7 +224,14 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     return out.flip(flipped) if flipped else out
 
 
-def take_rows(arrays: Sequence[Array], rows: Any) -> list[Array] | None:
+def suit_take(arrays: Sequence[Array]) -> bool:
+    return True  # `index_select` reads strided tensors in place.
+
+
+def take_rows(arrays: Sequence[Array], rows: Any, all_suit: bool) -> list[Array] | None:
+    if is_compiling():
+        is_plain = isinstance(rows, torch.Tensor) and rows.ndim > 0 and rows.dtype is torch.int64
+        return [x[rows] for x in arrays] if is_plain else None
     if type(rows) is np.ndarray and rows.dtype.kind == "i":
         rows = from_numpy(rows)
     if type(rows) is not torch.Tensor or rows.ndim != 1 or rows.dtype is not torch.int64:
@@ -237,4 +265,4 @@ def permutation(size: int, rng: torch.Generator) -> Array:
 def outside_graph(fn: Any, reason: str) -> Any:
     """`fn`, hidden from torch.compile."""
     torch._dynamo.graph_break(msg=reason)
-    return torch.compiler.disable(fn)
+    return torch.compiler.disable(fn)  # type: ignore[no-untyped-call]

@@ -36,6 +36,15 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
     return map_data(combine, [as_tree(a), as_tree(b)])
 
 
+def torch_operator(func: Any, args: Sequence[Any]) -> Tree:
+    """`binary`, if `func` is one of the tensor methods behind an operator."""
+    # By identity: torch.compile does not find all of these functions as keys of a dict.
+    for known, (symbol, is_reflected) in backends.TORCH.OPERATORS:
+        if func is known and len(args) == 2:
+            return binary(symbol, *(args[::-1] if is_reflected else args))
+    return NotImplemented
+
+
 def _check_shapes(
     a: tuple[int, ...], b: tuple[int, ...], path: Path, seen: dict[bool, Path]
 ) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._tree.engine import flatten, raw_flatten, rebuild
 from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -17,11 +16,12 @@ from .._tree.protocol import (
     Path,
     Tree,
     is_leaf,
+    make_node,
     make_tuple,
 )
 from .casting import NameOf
 from .join import join
-from .join_leaves import quick_stack, stack_leaves
+from .join_leaves import quick_stack, stack_leaves, types_in
 from .pairing import name_input
 
 _KEPT_AS_IS = (Node, bool, int, float, complex, str, bytes, np.generic)
@@ -136,7 +136,7 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
     if not items:
         return np.zeros(0)
     if not backends.is_compiling():
-        quick = quick_stack(items, set(map(type, items)))
+        quick = quick_stack(items, types_in(items))
         if quick is not None:
             return quick
     # As for NumPy, a plain tuple inside a list is one more axis.
@@ -163,31 +163,33 @@ def stack_records(
         stacked = _stack_dicts(rows, _convert(rows[0], path, depth, []))
         if stacked is not None:
             return stacked
-    trees = [row if isinstance(row, Node) else _convert(row, path, depth, []) for row in rows]
-    return join(trees, axis, True, missing, fill, path, name_of)
+    if not all([issubclass(cls, Node) for cls in types_in(rows)]):
+        rows = [_convert(row, path, depth, []) for row in rows]
+    return join(rows, axis, True, missing, fill, path, name_of)
 
 
 def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
-    """Stack dicts of one structure without making a Batch of each; None if they differ."""
-    flat = flatten(first)
-    _, spec = raw_flatten(_plain(first))
-    try:
-        columns = list(zip(*map(spec.flatten_up_to, rows)))
-    except (ValueError, TypeError):
-        return None
-    leaves = []
-    for column in columns:
-        types = set(map(type, column))
-        leaf = None if type(None) in types else quick_stack(column, types)
-        if leaf is None and backends.TORCH and types == {backends.TORCH.ARRAY_TYPE}:
-            leaf = backends.TORCH.quick_stack(column)
-        if leaf is None:
+    """Stack dicts shaped like the tree `first` without a Batch for each; None if any differs."""
+    types = types_in(rows)
+    if type(first) is PUBLIC["Batch"]:
+        keys = first.__dict__
+        if types != {dict} or sum(map(len, rows)) != len(rows) * len(keys):
             return None
-        leaves.append(leaf)
-    return rebuild(flat, leaves, len(rows) if leaves else 0)
-
-
-def _plain(tree: Tree) -> Any:
-    if type(tree) is PUBLIC["Batch"]:
-        return {key: _plain(child) for key, child in tree.__dict__.items()}
-    return tuple(map(_plain, tree)) if type(tree) is tuple else tree
+        try:
+            columns = [[row[key] for row in rows] for key in keys]
+        except KeyError:
+            return None
+        fields = list(map(_stack_dicts, columns, keys.values()))
+        return None if any([x is None for x in fields]) else make_node(type(first), keys, fields)
+    if backends.TORCH is not None and types == {backends.TORCH.ARRAY_TYPE}:
+        return backends.TORCH.quick_stack(rows)
+    quick = None if type(None) in types else quick_stack(rows, types)
+    if (
+        quick is None
+        and type(first) is tuple
+        and types == {tuple}
+        and len(set(map(len, rows))) == 1
+    ):
+        items = list(map(_stack_dicts, zip(*rows), first))
+        return None if any([x is None for x in items]) else tuple(items)
+    return quick

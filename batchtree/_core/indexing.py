@@ -36,12 +36,14 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
     traits = flat.traits or traits_of(flat)
     backend = traits[0]
     if backend is not None and cls is not tuple and idx is not None and idx is not Ellipsis:
-        length = flat.length or length_of(tree, flat)
+        length = length_of(tree, flat) if flat.length is None else flat.length
         if cls is int:
             if -length <= idx < length:
                 return rebuild(flat, [leaf[idx] for leaf in flat.leaves], None, traits)
         else:
-            taken = backend.take_rows(flat.leaves, idx)
+            if flat.suits_take is None:
+                flat.suits_take = flat.cached and backend.suit_take(flat.leaves)
+            taken = backend.take_rows(flat.leaves, idx, flat.suits_take)
             if taken is not None:
                 return rebuild(flat, taken, idx.shape[0], traits)
     return _select_generally(tree, flat, idx)

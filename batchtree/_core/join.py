@@ -69,10 +69,13 @@ def _join_alike(flats: list[Flat], axis: int, stacking: bool, sizes: list[int]) 
     backend = traits[0]
     if backend is None:
         return None
-    if [flat.traits or traits_of(flat) for flat in flats].count(traits) != len(flats):
-        return None
-    if [flat.spec for flat in flats].count(first.spec) != len(flats):
-        return None
+    spec = first.spec
+    for flat in flats:
+        # Pieces of one tree share these very objects.
+        if flat.traits is not traits and traits_of(flat) != traits:
+            return None
+        if flat.spec is not spec and flat.spec != spec:
+            return None
     kernel = backend.stack if stacking else backend.concatenate
     try:
         leaves = [kernel(column, axis) for column in zip(*[flat.leaves for flat in flats])]

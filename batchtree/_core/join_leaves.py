@@ -1,6 +1,8 @@
 """Joining the leaves of one field."""
 
+import struct
 from collections.abc import Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,49 @@ from .._tree.protocol import Path
 from .casting import NameOf, in_one_dtype, in_one_library
 
 _FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
-_NUMERIC_TYPES = {np.ndarray, bool, int, float, *[np.dtype(name).type for name in dtypes.NATIVE]}
+_SCALAR_TYPES = {bool, int, float, *[np.dtype(name).type for name in dtypes.NATIVE]}
+_NUMERIC_TYPES = {np.ndarray, *_SCALAR_TYPES}
+_STRUCT_CODES: dict[type, str] = {int: "n", float: "d"}
+_LONG = 1000
 _EXACT_IN_FLOAT64 = 2.0**53
 
 
+def types_in(values: Sequence[Any]) -> set[type]:
+    """The types of the values. Counting the first one's is quicker than building the set."""
+    if backends.is_compiling():
+        return {type(value) for value in values}
+    if len(values) > _LONG and type(values[0]) is int and _sum_is_int(values):
+        return {int}
+    if values and countOf(map(type, values), type(values[0])) == len(values):
+        return {type(values[0])}
+    return set(map(type, values))
+
+
+def _sum_is_int(values: Sequence[Any]) -> bool:
+    """The quickest test that all are Python ints or bools: anything else changes the sum's type."""
+    try:
+        with np.errstate(all="ignore"):
+            return type(sum(values)) is int
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return False
+
+
+def _stack_scalars(leaves: Sequence[Any], cls: type) -> Array | None:
+    """Numbers of one type, which spare NumPy its search for a dtype."""
+    if cls not in _STRUCT_CODES:
+        return np.fromiter(leaves, cls, len(leaves))
+    out: Array = np.empty(len(leaves), cls)
+    try:
+        struct.Struct(f"{len(leaves)}{_STRUCT_CODES[cls]}").pack_into(out, 0, *leaves)
+    except struct.error:  # An integer beyond 64 bits.
+        return None
+    return out
+
+
 def quick_stack(leaves: Sequence[Any], types: set[type]) -> Array | None:
-    """One NumPy call for the common columns: numbers, numeric arrays and strings; else None."""
+    """One call for the common columns: numbers, numeric arrays and strings; else None."""
+    if len(types) == 1 and types <= _SCALAR_TYPES:
+        return _stack_scalars(leaves, type(leaves[0]))
     if types <= {str, bytes, type(None)}:
         return np.fromiter(leaves, object, len(leaves))
     if not types <= _NUMERIC_TYPES:
@@ -37,9 +76,11 @@ def quick_stack(leaves: Sequence[Any], types: set[type]) -> Array | None:
     return None if (np.abs(out) >= _EXACT_IN_FLOAT64).any() else out
 
 
-def stack_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) -> Array:
+def stack_leaves(
+    leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf, types: set[type] | None = None
+) -> Array:
     if axis == 0 and not backends.is_compiling():
-        out = quick_stack(leaves, set(map(type, leaves)))
+        out = quick_stack(leaves, types or types_in(leaves))
         if out is not None:
             return out
     arrays = in_one_library(leaves, path, name_of)
@@ -49,7 +90,7 @@ def stack_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) 
 
 def quick_cat(arrays: Sequence[Any]) -> Array | None:
     """One NumPy call for NumPy arrays of one dtype; None for anything else."""
-    if backends.is_compiling() or set(map(type, arrays)) != {np.ndarray}:
+    if backends.is_compiling() or types_in(arrays) != {np.ndarray}:
         return None
     try:
         return np.concatenate(arrays, casting="no")

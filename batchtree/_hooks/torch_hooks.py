@@ -30,7 +30,7 @@ def _register(cls: type[Node]) -> None:
     pytree.register_pytree_node(
         cls,
         flatten,
-        lambda children, metadata: unflatten_node(metadata, children),
+        lambda children, metadata: unflatten_node(metadata, list(children)),
         serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
         to_dumpable_context=_dump_static if is_static else list,
         from_dumpable_context=_load_static if is_static else tuple,

@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from .._backends import Shape
-from .._core.arithmetic import binary, negate
+from .._core.arithmetic import binary, negate, torch_operator
 from .._core.coerce import as_tree
 from .._core.comparison import are_equal
 from .._core.conversion import move_tree, pin_tree
@@ -198,6 +198,11 @@ class Container(Frozen, abstract=True):
 
     def __rtruediv__(self, other: Any) -> Self:
         return cast(Self, binary("/", other, self))
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # torch.compile hands `node * tensor` to torch, and never asks the node's own operator.
+        return NotImplemented if kwargs else torch_operator(func, args)
 
     def __neg__(self) -> Self:
         return cast(Self, negate(self))

@@ -1,9 +1,13 @@
 """`Static`."""
 
+import reprlib
 from typing import Any
 
 from .._tree.protocol import StaticNode, static_key
 from .base import Frozen
+
+_BOUNDED = reprlib.Repr()
+_BOUNDED.maxstring = _BOUNDED.maxother = 80
 
 
 class Static(Frozen, StaticNode):
@@ -41,7 +45,7 @@ class Static(Frozen, StaticNode):
         return hash(static_key(self.value))
 
     def __repr__(self) -> str:
-        return f"Static({self.value!r})"
+        return f"Static({_BOUNDED.repr(self.value)})"
 
 
 def _is_hashable(value: Any) -> bool:

@@ -48,6 +48,8 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
         >>> bt.to_dict(bt.update(b, {"obs.vel": [3, 4]}, done=[False, True]), flat=True)
         {'done': array([False,  True]), 'obs.pos': array([1, 2]), 'obs.vel': array([3, 4])}
     """
+    if data is None and isinstance(b, BatchNode) and _are_columns_of(b, fields):
+        return make_batch({**b.__dict__, **fields}, type(b))
     tree = _with_fields(b, "update")
     given = {} if data is None else fields_of(data)
     if given is None:
@@ -63,6 +65,25 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     if not flat.leaves:
         require_equal_lengths(tree, [tree], "Give every field the same rows, or use bt.merge.")
     return tree
+
+
+def _are_columns_of(batch: BatchNode, fields: dict[str, Any]) -> bool:
+    """Whether these are plain names for tensors as long as one of the batch's own.
+
+    That is the common update in a compiled step, where each function traced costs a guard per call.
+    """
+    if backends.TORCH is None:
+        return False
+    tensor = backends.TORCH.ARRAY_TYPE
+    for own in batch.__dict__.values():
+        if isinstance(own, tensor):
+            return all(
+                [
+                    "." not in key and isinstance(x, tensor) and x.shape[:1] == own.shape[:1]
+                    for key, x in fields.items()
+                ]
+            )
+    return False
 
 
 def _require_rows(value: Tree, rows: int, path: Path) -> None:

@@ -1,7 +1,7 @@
 """The values that many records hold at one path, and the steps down to their parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain, compress
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +11,7 @@ from .. import _backends as backends
 from .._backends import Array, shape_of
 from .._core.coerce import fields_of, is_list, plain_key, too_deep
 from .._core.indexing import iterate_rows, select_rows
+from .._core.join_leaves import stack_leaves, types_in
 from .._core.slots import Packed, Slots
 from .._core.tracing import concrete
 from .._tree.paths import show
@@ -39,7 +40,7 @@ class Column:
         if depth > MAX_DEPTH:
             raise too_deep(path)
         self.values = values
-        self.types = set(map(type, values))
+        self.types = types_in(values)
         self.slots = slots
         self.path = path
         self.depth = depth
@@ -61,6 +62,9 @@ class Column:
     def ragged(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
         return make_ragged(build(self.slots.lists(lengths)), Packed(lengths, self.slots))
 
+    def stacked(self) -> Array:
+        return stack_leaves(self.values, 0, self.path, self.slots.name_of, self.types)
+
     def lengths(self) -> Array:
         return np.fromiter(map(len, self.values), np.int64, len(self.values))
 
@@ -68,7 +72,10 @@ class Column:
         """The `count` items of all the lists, end to end."""
         if count > _SUSPECT_ITEMS and len(set(map(id, self.values))) < len(self.values):
             _require_finite(self.values, self.depth - 1, {}, self.path)
-        return Column(list(chain.from_iterable(self.values)), slots, self.path, self.depth + 1)
+        items: list[Any] = []
+        for value in self.values:
+            items.extend(value)
+        return Column(items, slots, self.path, self.depth + 1)
 
     def child(self, key: Key, values: Sequence[Any]) -> "Column":
         return Column(values, self.slots, (*self.path, key), self.depth + 1)

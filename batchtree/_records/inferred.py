@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.coerce import as_tree
 from .._core.join import join
-from .._core.join_leaves import quick_cat, stack_leaves
+from .._core.join_leaves import quick_cat
 from .._core.pairing import model_container, require_one_sort
 from .._core.slots import Packed, Slots, pack_leaves
 from .._tree.engine import flatten
@@ -70,10 +70,9 @@ def _common_sort(column: Column) -> str:
 
 
 def _stacked(column: Column) -> Tree:
-    values = column.values
     if not column.types <= _PLAIN_LEAVES:
-        values = [as_tree(value, column.path) for value in values]
-    return Packed(stack_leaves(values, 0, column.path, column.slots.name_of), column.slots)
+        column = column.replaced([as_tree(value, column.path) for value in column.values])
+    return Packed(column.stacked(), column.slots)
 
 
 def _lists(column: Column, hints: Hints) -> Tree:

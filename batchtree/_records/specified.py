@@ -10,7 +10,6 @@ from .._backends import Array, dtypes, shape_of
 from .._core.casting import as_objects, cast_exactly, same_values
 from .._core.coerce import as_tree
 from .._core.conversion import tree_to_jax, tree_to_torch
-from .._core.join_leaves import stack_leaves
 from .._core.slots import Packed, Slots
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree, is_leaf, kind_name, make_batch, make_tuple
@@ -139,8 +138,7 @@ def _arrays(column: Column, spec: ArraySpec) -> Tree:
         _require(column, spec, lambda x: is_leaf(x) and shape_of(x) == spec.shape)
         if dtypes.is_number(spec.dtype):
             _require(column, spec, lambda x: dtypes.is_number(backends.dtype_name(x)))
-    rows = stack_leaves(column.values, 0, column.path, column.slots.name_of)
-    return _fitted(rows, spec, column.slots, column.path)
+    return _fitted(column.stacked(), spec, column.slots, column.path)
 
 
 def _as_leaf(value: Any, path: Path) -> Any:

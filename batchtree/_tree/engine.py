@@ -8,14 +8,15 @@ import numpy as np
 import optree
 
 from .. import _backends as backends
-from .._backends import Backend
+from .._backends import FastBackend
 from .protocol import BatchNode, Node, Path, StaticNode, Tree, make_node, static_key
+from .template import Template
 
 NAMESPACE = "batchtree"
 
 TreeSpec: TypeAlias = optree.PyTreeSpec
 #: The one library of all leaves and their dtypes, if fast kernels may run on them unchecked.
-Traits: TypeAlias = tuple[Backend | None, tuple[Any, ...]]
+Traits: TypeAlias = tuple[FastBackend | None, tuple[Any, ...]]
 _MIXED: Traits = (None, ())
 
 
@@ -25,12 +26,12 @@ class Flat:
     Nodes are immutable, so each keeps its Flat, and operations hand one on to their results.
     """
 
-    __slots__ = ("cached", "leaves", "length", "spec", "traits")
+    __slots__ = ("cached", "leaves", "length", "spec", "suits_take", "traits")
 
     def __init__(
         self,
         leaves: Sequence[Any],
-        spec: TreeSpec,
+        spec: TreeSpec | Template,
         cached: bool,
         length: int | None = None,
         traits: Traits | None = None,
@@ -40,6 +41,7 @@ class Flat:
         self.cached = cached
         self.length = length
         self.traits = traits
+        self.suits_take: bool | None = None
 
 
 # The slot's own accessors: they pass by the nodes' `__getattr__` and `__setattr__`.
@@ -51,7 +53,11 @@ def flatten(tree: Tree) -> Flat:
     """The tree's Flat. Callers must not change its leaves."""
     # torch.compile would guard on a cache that it read, and replay one that it wrote.
     if backends.is_compiling():
-        return Flat(*raw_flatten(tree), False, None, _MIXED)
+        template = Template(tree)
+        leaves = template.leaves()
+        are_tensors = all([isinstance(leaf, backends.TORCH.ARRAY_TYPE) for leaf in leaves])
+        traits = (backends.TORCH, ()) if are_tensors and len(leaves) > 0 else _MIXED
+        return Flat(leaves, template, False, None, traits)
     if not isinstance(tree, Node):
         return Flat(*raw_flatten(tree), False)
     try:
@@ -125,7 +131,18 @@ def node_functions(cls: type[Node]) -> tuple[Callable[..., Any], Callable[..., A
     """`flatten(node)` and `unflatten(metadata, children)`, as every pytree registry wants them."""
     if issubclass(cls, StaticNode):
         return flatten_static, partial(unflatten_static, cls)
-    return flatten_node, partial(make_node, cls)
+
+    def unflatten(keys: tuple[str, ...], children: Sequence[Any]) -> Node:
+        # `make_node` once more, without the call and the zip: every result passes through here.
+        node = object.__new__(cls)
+        fields = node.__dict__
+        i = 0
+        for key in keys:
+            fields[key] = children[i]
+            i += 1  # noqa: SIM113
+        return node
+
+    return flatten_node, unflatten
 
 
 def _flatten_with_entries(node: Node) -> tuple[tuple[Any, ...], tuple[str, ...], tuple[str, ...]]:
