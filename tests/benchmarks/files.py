@@ -1,4 +1,4 @@
-"""Opening, reading and saving a 1 GB file: `python -m tests.benchmarks.files`."""
+"""Opening, reading and saving a 1 GB file."""
 
 import gc
 import os
@@ -14,34 +14,18 @@ from tensordict import TensorDict
 
 import batchtree as bt
 
+from .data import FIELDS, arrays_of, columns
+from .timing import print_table, verdict
+
 FILE_BYTES = 10**9
 ROWS_READ = 256
 MAX_PRIVATE_MB, MAX_SAVE_RATIO = 100, 1.5
-FIELDS = {
-    ("obs", "pos"): (torch.float32, 17),
-    ("obs", "vel"): (torch.float32, 17),
-    ("obs", "goal", "xyz"): (torch.float32, 3),
-    ("obs", "goal", "id"): (torch.int64,),
-    ("act",): (torch.float32, 6),
-    ("rew",): (torch.float32,),
-    ("done",): (torch.bool,),
-    ("logp",): (torch.float32,),
-    ("value",): (torch.float32,),
-    ("info", "t"): (torch.int64,),
-    ("info", "cost"): (torch.float32,),
-    ("info", "mask"): (torch.bool, 6),
-}
 
 
 def make_data() -> TensorDict:
-    row_bytes = sum(dtype.itemsize * int(np.prod(shape)) for dtype, *shape in FIELDS.values())
+    row_bytes = sum(x.nbytes for x in arrays_of(columns(1)))
     rows = -(-FILE_BYTES // row_bytes)
-    generator = torch.Generator().manual_seed(0)
-    leaves = {
-        path: torch.empty((rows, *shape), dtype=dtype).random_(generator=generator)
-        for path, (dtype, *shape) in FIELDS.items()
-    }
-    return TensorDict(leaves, batch_size=[rows])
+    return TensorDict(columns(rows, "torch"), batch_size=[rows])
 
 
 def median_seconds(contenders, rounds, before=lambda name: None):
@@ -135,19 +119,11 @@ def measure_saving(data, folder):
     )
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
-    """Rows of (case, measured figures, target, met). It needs 2 GB of temporary disk space."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        data = make_data()
-        with tempfile.TemporaryDirectory() as folder:
-            saving = measure_saving(data, Path(folder))
-            return [*measure_reading(data, Path(folder)), saving]
-    finally:
-        torch.set_num_threads(threads)
-
-
-if __name__ == "__main__":
-    for case, figures, target, met in measure():
-        print(f"{case}: {figures} (target: {target}, {'met' if met else 'missed'})")
+def run():
+    """It needs 2 GB of temporary disk space."""
+    data = make_data()
+    with tempfile.TemporaryDirectory() as folder:
+        saving = measure_saving(data, Path(folder))
+        results = [*measure_reading(data, Path(folder)), saving]
+    rows = [[case, verdict(figures, is_met), target] for case, figures, target, is_met in results]
+    print_table("Files", ["Case", "Measured", "Target"], rows)

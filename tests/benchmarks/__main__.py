@@ -1,0 +1,38 @@
+"""`python -m tests.benchmarks [section ...]` prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+
+import torch
+
+from . import compiled, files, peers, scaling
+
+SECTIONS = {
+    "peers": peers.run,
+    "first-use": scaling.first_use,
+    "large": scaling.large_leaves,
+    "growth": scaling.growth,
+    "compiled": compiled.run,
+    "files": files.run,
+    "import": scaling.import_time,
+}
+PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
+    names = parser.parse_args().sections or SECTIONS
+    if not set(names) <= set(SECTIONS):
+        parser.error(f"the sections are {', '.join(SECTIONS)}")
+    torch.set_num_threads(1)
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()},")
+    print(versions)
+    for name in names:
+        SECTIONS[name]()
+
+
+main()
