@@ -15,10 +15,15 @@ from .presence import inner_shape, length_mask, max_len
 
 
 def mask_of_lengths(lengths: Array, width: int) -> Array:
-    """`length_mask`, with a shortcut for many short NumPy lists."""
-    if backends.of(lengths) is backends.NUMPY and lengths.size > width:
+    """`length_mask`, with shortcuts for NumPy: many short lists, or a mostly spare width."""
+    if backends.of(lengths) is not backends.NUMPY:
+        return length_mask(lengths, width)
+    if lengths.size > width:
         return np.tri(width + 1, width, -1, dtype=bool).take(lengths, 0)
-    return length_mask(lengths, width)
+    longest = int(lengths.max(initial=0))
+    mask = np.zeros((*lengths.shape, width), bool)
+    mask[..., :longest] = length_mask(lengths, longest)
+    return mask
 
 
 def spread_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
