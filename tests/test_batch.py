@@ -65,6 +65,7 @@ def test_sources(data):
         ([[1, "a"], [2.5, None]], "object"),
         ([np.float32(1), "a"], "object"),
         ([2**70, 1], "object"),
+        ([2**63 + 1, 7], "uint64"),
         ([datetime.date(2020, 1, 1)], "object"),
         ([[1, 2], [3, 4]], "int64"),
         ([], "float64"),
@@ -189,8 +190,21 @@ def test_leaves_must_agree_on_the_indexed_axes():
 
 def test_an_object_stays_one_value_in_a_row():
     b = Batch(x=objects([1, 2], None, "a", (3,)), i=range(4))
-    assert (b[0].x.item(), b[1].x, b[2].x) == ([1, 2], None, "a")
+    assert (b[0].x.item(), b[1].x.item(), b[2].x) == ([1, 2], None, "a")
     assert bt.stack(list(b)).x.tolist() == [[1, 2], None, "a", (3,)]
+
+
+@pytest.mark.parametrize("values", [[1.5, None], [None, None], ["a", None]])
+def test_none_among_objects_survives_as_a_row(values):
+    b = Batch(x=values, obs=np.zeros((2, 3)))
+    assert bt.stack(bt.unstack(b)).x.tolist() == values
+    assert bt.to_list(b[1])["x"] is None
+
+
+def test_tuples_of_arrays_in_a_list_are_structure():
+    assert [x.shape for x in Batch(obs=[(np.zeros(2), np.zeros(3))] * 4).obs] == [(4, 2), (4, 3)]
+    assert Batch(xy=[(1, 2), (3, 4)]).xy.tolist() == [[1, 2], [3, 4]]
+    assert Batch(best=torch.eye(2).max(1))[::-1].best.indices.tolist() == [1, 0]
 
 
 def test_slices_are_views_that_keep_nothing_else_alive():

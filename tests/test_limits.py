@@ -49,6 +49,7 @@ REFUSED = {
     "bt.collate(two_levels)": "GiB",
     "bt.collate(many_fields)": "GiB",
     "bt.cat([bt.pad(outlier[:1]), bt.pad(outlier[1:])])": "GiB",
+    "bt.stack([{'t': bt.pad(np.ones(10**6))}] + [{}] * 400, missing='mask')": "GiB",
     "bt.unpack(np.ones(120_000), np.r_[0, 100_000:120_001])": "GiB",
     "bt.segment(np.ones(120_000), np.arange(120_000) > 100_000)": "GiB",
     "bt.repad(bt.pad(outlier[1:]), multiple_of=10**6)": "GiB",

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import statistics
+from functools import partial
 
 import jax
 import numpy as np
@@ -157,7 +158,7 @@ def test_shapes_pair_or_broadcast_from_a_record(library):
     assert rows_of(b * {"x": 2, "y": 0})[2] == {"x": [8, 10], "y": 0}
     with pytest.raises(ValueError, match=r"'y' has shape \(3,\) on the left but \(3, 1\)"):
         b + bt.update(b, y=b.y[:, None])
-    with pytest.raises(ValueError, match=r"'x' has shape \(3, 2\) on the left but \(1, 2\)"):
+    with pytest.raises(ValueError, match=r"'x' has shape \(3, 2\) in input 0 but \(1, 2\)"):
         b + b[:1]
     square = bt.Batch(x=b.x[:2], y=b.y[:2])
     with pytest.raises(ValueError, match="'y' pairs row by row, but 'x'"):
@@ -178,6 +179,38 @@ def test_lists_pair_by_length_and_validity_is_anded(library):
     assert rows_of(m + m[::-1]) == [None, 4, None]
     assert rows_of(m / convert([1.0, 4, 0], library)) == [1, 0.5, None]
     assert rows_of(m - m[1]) == [-1, 0, None]
+
+
+def test_sizes_that_coincide_do_not_mix_rows(library):
+    def array(x):
+        return convert(np.array(x, np.float32), library)
+
+    features, weights = (
+        bt.pad([array([[1, 1]] * 2), array([[1, 1]])]),
+        bt.pad([array([1, 2]), array([3])]),
+    )
+    wide, narrow = (bt.Masked(array(x), [True, True]) for x in ([[1, 1], [1, 1]], [10, 20]))
+    plain_wide, plain_narrow = (bt.Batch(x=m.values, y=array([1, 2])) for m in (wide, narrow))
+    for full, lacking in ((features, weights), (wide, narrow), (plain_wide, plain_narrow)):
+        for mix in (
+            operator.mul,
+            lambda a, b: bt.set_rows(a, [0, 1], b),
+            partial(bt.where, [True, False]),
+        ):
+            with pytest.raises(ValueError, match="shape"):
+                mix(full, lacking)
+    weighted = bt.apply(lambda x, w: x * w[..., None], features, weights)
+    assert rows_of(weighted) == [[[1, 1], [2, 2]], [[3, 3]]]
+    with pytest.raises(ValueError, match="Paired lengths"):
+        bt.apply(operator.add, plain_narrow, plain_narrow[:1])
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_torchs_bare_unsigned_dtypes(dtype):
+    x = np.array([[1, np.iinfo(dtype).max - 1, 5]], dtype)
+    r = bt.to_torch(bt.Ragged(x, [2]))
+    assert (rows_of(r + 1), rows_of(-r)) == ((x + 1)[:, :2].tolist(), (-x)[:, :2].tolist())
+    assert [bt.reduce(r, op).item() for op in ("min", "max")] == x[0, :2].tolist()
 
 
 def test_arithmetic_refuses_what_it_would_get_wrong(library):
@@ -216,6 +249,8 @@ def test_reduce_equals_python(library, op, dtype):
             for key in ("x", "maybe"):
                 values = [item[key] for item in items if item[key] is not None]
                 expected = REDUCTIONS[op](values) if values or op == "sum" else 99
+                if (op, key) == ("last", "maybe"):
+                    expected = items[-1][key] if items else None
                 assert got[key] == pytest.approx(expected)
 
 
@@ -226,7 +261,7 @@ def test_reduce_of_lists_of_lists(library):
     assert rows_of(bt.reduce(r, "last", empty=0)) == [[3], [], [4]]
     inner = bt.Ragged(bt.reduce(r.values, "sum"), r.lengths)
     assert rows_of(inner) == [[3, 3], [], [0, 4]]
-    with pytest.raises(ValueError, match="empty list in row 1"):
+    with pytest.raises(ValueError, match=r"empty list.* in row 1"):
         bt.reduce(r, "last")
 
 
@@ -240,6 +275,10 @@ def test_reduce_edges(library):
     assert bt.reduce(to(bt.pad([np.uint8([200, 200])])), "sum").tolist() == [400]
     assert listed(bt.reduce(to(bt.pad([[1, 2, 6]]))[0], "mean")) == 3
     assert bt.reduce(to(bt.pad([["a", "b"], ["c"]])), "last").tolist() == ["b", "c"]
+    assert bt.reduce(to(bt.pad([np.ones((3000, 2), np.float16)])), "sum").tolist() == [[3000] * 2]
+    assert bt.reduce(to(bt.collate([[1, 2, None]])), "last").tolist() == [2]
+    with pytest.raises(ValueError, match="'b' has an empty list"):
+        bt.reduce(to(bt.collate([[{"a": 1.0, "b": 2.0}], []])), "mean", empty={"a": 0})
     with pytest.raises(ValueError, match="nan does not fit"):
         bt.reduce(to(bt.pad([[1], []])), "max", empty=np.nan)
 

@@ -70,6 +70,51 @@ def test_empty_things_have_no_say(to):
     assert bt.is_empty(bt.stack(iter([])))
 
 
+def test_empty_lists_have_no_say_once_they_have_a_width():
+    empty = bt.repad(bt.collate([[]]), length=4)
+    assert bt.cat([empty, bt.pad([[5]])]).values.dtype == np.int64
+    assert rows_of(bt.cat([empty, bt.collate([[{"a": 1}]])])) == [[], [{"a": 1}]]
+    assert bt.cat([np.zeros(0, np.int8), []]).dtype == np.int8
+    boxes = bt.collate([np.zeros((0, 4), np.float32), []]).values
+    assert (boxes.shape, boxes.dtype) == ((2, 0, 4), np.float32)
+
+
+def test_pad_counts_items_that_hold_nothing():
+    with pytest.warns(bt.MissingFieldWarning):
+        assert bt.pad([[{"a": None}, {}], [{"a": 1}]]).lengths.tolist() == [2, 1]
+
+
+def test_a_date_does_not_wrap_in_a_finer_unit():
+    never, now = np.array(["9999-12-31"], "M8[D]"), np.array(["2020-01-01"], "M8[ns]")
+    for mix in (bt.cat, bt.collate, lambda xs: bt.set_rows(xs[1], [0], xs[0])):
+        with pytest.raises(ValueError, match=r"'t'.*cannot hold"):
+            mix([{"t": never}, {"t": now}])
+    assert not bt.equal(never, never.astype(now.dtype))
+    assert bt.equal(now, now.astype(never.dtype))
+    assert not bt.equal(np.array([1], "m8[s]"), [1])
+
+
+def test_segment_takes_steps_that_stack_has_masked(to):
+    steps = to(bt.stack([{"r": [1, 2], "c": [5, 6]}, {"r": [3, 4]}], missing="mask"))
+    assert rows_of(bt.segment(steps, np.zeros((2, 2), bool))["c"]) == [[5, None], [6, None]]
+
+
+def test_where_takes_any_scalar(to):
+    for zero in (0, np.float32(0), to(np.zeros((), np.float32))):
+        assert bt.where([True, False], to(Batch(x=[1.0, 2.0])), zero).x.tolist() == [1, 0]
+
+
+def test_update_inside_a_ragged():
+    b = bt.collate([{"boxes": [{"s": 1}, {"s": 2}]}, {"boxes": [{"s": 3}]}])
+    new = bt.update(b, Batch(z=[0, 0]), **{"boxes.copy": {"s": b["boxes.s"]}})
+    assert rows_of(new["boxes.copy.s"]) == [[1, 2], [3]]
+
+
+def test_isnull_of_variable_width_strings():
+    names = np.array(["a", None], np.dtypes.StringDType(na_object=None))
+    assert bt.isnull(names).tolist() == [False, True]
+
+
 def test_negative_axes_need_equal_ranks(to):
     b = to(Batch(x=np.zeros((2, 3)), y=np.zeros((2, 1))))
     assert (bt.cat([b, b], -1).x.shape, bt.stack([b, b], -1).y.shape) == ((2, 6), (2, 1, 2))
@@ -114,7 +159,7 @@ ERRORS = [
     (lambda: bt.reshape(R, (-1,), ndim=2), ValueError, "batch shape"),
     (lambda: bt.swapaxes(B, 0, 1), ValueError, r"'x' has shape \(3,\)"),
     (lambda: bt.pad([[1, 2]], length=1), ValueError, "room for 1.*item 0 has 2.*truncate"),
-    (lambda: bt.pad([1, 2]), TypeError, "item 0 is 1"),
+    (lambda: bt.pad([1, 2]), TypeError, "item 0 is an int"),
     (lambda: bt.pad([np.uint8([1])], fill=-1), ValueError, "-1 does not fit.*uint8"),
     (lambda: bt.pad([[1]], fill=0.5), ValueError, r"0\.5 does not fit"),
     (lambda: bt.pad([[[1], [2, 3]]]), ValueError, r"bt\.collate"),
@@ -145,6 +190,13 @@ ERRORS = [
         r"both be the key 'a\.b'",
     ),
     (lambda: bt.to_torch(B, dtype=torch.int32), TypeError, "must be a float dtype"),
+    (lambda: bt.pad([[1, 2, 3, 4]], length=3, multiple_of=4), ValueError, "room for 3"),
+    (lambda: bt.repad(R, length=1, multiple_of=4), ValueError, "room for 1"),
+    (lambda: bt.pad([(1, 2), (3,)]), TypeError, "make a list of a tuple"),
+    (lambda: bt.set_rows(B, 0, {"y.z": 1}), KeyError, "not paths"),
+    (lambda: bt.collate([{"x": 1}], ragged="x"), ValueError, "'x' is ragged"),
+    (lambda: bt.collate([{"x": 1}], optional="x.typo"), KeyError, r"'x\.typo'"),
+    (lambda: torch.cat([B, B]), TypeError, r"bt\.cat"),
     (lambda: bt.compose(len, 3), TypeError, "Step 2"),
     (lambda: bt.at("x", lambda x: x[:1])(B), ValueError, "'x' has 1 rows"),
 ]

@@ -214,7 +214,7 @@ def test_torch_promotes_as_numpy_does():
 
 def test_last_of_an_empty_list(array):
     r = bt.pad([array([1.0]), array([])])
-    with pytest.raises(ValueError, match=r"empty list in row 1.*empty="):
+    with pytest.raises(ValueError, match=r"empty list.* in row 1.*empty="):
         bt.reduce(r, "last")
     assert bt.reduce(r, "last", empty=-1).tolist() == [1, -1]
 

@@ -151,6 +151,19 @@ def test_a_row_that_breaks_the_spec(change, message):
         bt.collate([CLEAN[1], {**CLEAN[1], **change}], bt.spec_of(bt.collate(CLEAN)))
 
 
+@pytest.mark.parametrize("row", [{}, {"name": [1]}])
+def test_a_string_field_is_held_to_its_spec(row):
+    with pytest.raises(ValueError, match=r"'name' is .* in row 0"):
+        bt.collate([row], bt.spec_of(bt.collate([{"name": "a"}])))
+
+
+def test_check_allows_for_the_32_bits_of_jax():
+    b = bt.collate(CLEAN)
+    bt.check(bt.to_jax(b), bt.spec_of(b))
+    with pytest.raises(ValueError, match="'score' is float32"):
+        bt.check(bt.to_torch(b, dtype=torch.float32), bt.spec_of(b))
+
+
 def test_check_names_what_differs():
     spec = bt.spec_of(bt.collate(CLEAN))
     with pytest.raises(ValueError, match=r"'label' is int64\[\] in the tree, but optional int64"):

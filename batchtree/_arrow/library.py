@@ -9,6 +9,6 @@ def arrow() -> Any:
         import pyarrow
     except ImportError as error:
         raise ImportError(
-            "Converting to and from Arrow needs pyarrow: pip install 'batchtree[arrow]'"
+            "Converting to and from Arrow needs pyarrow: pip install 'pyarrow>=26'"
         ) from error
     return pyarrow

@@ -26,6 +26,9 @@ class Backend(Protocol):
     def nearest_dtype(self, name: str) -> str:
         """The dtype that the library gives when asked for `name`."""
 
+    def working_dtype(self, name: str) -> str:
+        """The dtype to compute in, which is `name` unless the library lacks kernels for it."""
+
     def astype(self, x: Array, name: str) -> Array: ...
 
     def detach(self, x: Array) -> Array: ...

@@ -50,6 +50,10 @@ def nearest_dtype(name: str) -> str:
     return str(jax.dtypes.canonicalize_dtype(name)) if name in dtypes.NATIVE else name
 
 
+def working_dtype(name: str) -> str:
+    return name
+
+
 def astype(x: Array, name: str) -> Array:
     return x.astype(nearest_dtype(name))
 

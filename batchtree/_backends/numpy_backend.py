@@ -34,6 +34,10 @@ def nearest_dtype(name: str) -> str:
     return name
 
 
+def working_dtype(name: str) -> str:
+    return name
+
+
 def astype(x: Array, name: str) -> Array:
     return x.astype(name, copy=False)
 
@@ -90,9 +94,9 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
     if out.ndim:
         return out
     item = out[()]
-    # Bare, a container would pass for structure or rows; in a 0-d array it stays one value.
+    # Bare, None or a container would pass for structure or rows; in a 0-d array it stays a leaf.
     is_container = hasattr(item, "__len__") and not isinstance(item, (str, bytes))
-    return out if is_container else item
+    return out if is_container or item is None else item
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:

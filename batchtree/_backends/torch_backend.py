@@ -94,6 +94,10 @@ def nearest_dtype(name: str) -> str:
     return name
 
 
+def working_dtype(name: str) -> str:
+    return "int64" if name in ("uint16", "uint32", "uint64") else name
+
+
 def astype(x: Array, name: str) -> Array:
     return x.to(DTYPES[name])
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
+from .._backends import Shape, dtypes, shape_of
 from .._tree.paths import show
 from .._tree.protocol import Node, Path, Tree
 from .casting import fit_number, is_python_number, library_mismatch, python_dtype
 from .coerce import as_tree
 from .mapping import map_data
+from .pairing import RowsOrRecord
 
 
 def _is_scalar(value: Any) -> bool:
@@ -26,14 +27,13 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
         return map_data(lambda path, x: _combine(symbol, a, x[0], path), [b])
     if not all([isinstance(x, (Node, dict)) or backends.is_array(x) for x in (a, b)]):
         return NotImplemented
-    # The first field seen to pair row by row (False), and the first seen to broadcast (True).
-    seen: dict[bool, Path] = {}
+    sides = RowsOrRecord("this arithmetic")
 
     def combine(path: Path, leaves: Sequence[Any]) -> Any:
-        _check_shapes(shape_of(leaves[0]), shape_of(leaves[1]), path, seen)
+        _check_shapes(shape_of(leaves[0]), shape_of(leaves[1]), path, sides)
         return _combine(symbol, leaves[0], leaves[1], path)
 
-    return map_data(combine, [as_tree(a), as_tree(b)])
+    return map_data(combine, [as_tree(a), as_tree(b)], broadcasts=True)
 
 
 def torch_operator(func: Any, args: Sequence[Any]) -> Tree:
@@ -42,27 +42,21 @@ def torch_operator(func: Any, args: Sequence[Any]) -> Tree:
     for known, (symbol, is_reflected) in backends.TORCH.OPERATORS:
         if func is known and len(args) == 2:
             return binary(symbol, *(args[::-1] if is_reflected else args))
-    return NotImplemented
+    raise TypeError(
+        "torch's functions take tensors, not trees. Use ours, such as bt.cat and bt.stack, or "
+        "bt.apply(fn, tree)."
+    )
 
 
-def _check_shapes(
-    a: tuple[int, ...], b: tuple[int, ...], path: Path, seen: dict[bool, Path]
-) -> None:
+def _check_shapes(a: Shape, b: Shape, path: Path, sides: RowsOrRecord) -> None:
     long, short = (a, b) if len(a) >= len(b) else (b, a)
     if long[len(long) - len(short) :] != short:
         raise ValueError(
             f"{show(path)} has shape {a} on the left but {b} on the right. Give both the same "
             "shape, or make one side a record whose shapes are those of one row."
         )
-    if short:
-        broadcasts = len(long) > len(short)
-        if broadcasts not in seen:
-            seen[broadcasts] = path
-        if len(seen) > 1:
-            raise ValueError(
-                f"{show(seen[False])} pairs row by row, but {show(seen[True])} has different "
-                "ranks and would broadcast across rows. Give it the same shape on both sides."
-            )
+    if len(short) > 0:
+        sides.note(len(long) == len(short), path)
 
 
 def _operand_dtype(x: Any, symbol: str, path: Path) -> str:
@@ -114,11 +108,15 @@ def _combine(symbol: str, a: Any, b: Any, path: Path) -> Any:
         ]
     if not (is_python_number(a) or is_python_number(b)) and backends.of(a) is not backends.of(b):
         raise library_mismatch(path, a, "the left side", b, "the right side")
+    working = backend.working_dtype(name)
     a, b = [
-        fit_number(x, name, path, "The number") if is_python_number(x) else backend.astype(x, name)
+        fit_number(x, name, path, "The number")
+        if is_python_number(x)
+        else backend.astype(x, working)
         for x in (a, b)
     ]
-    return _operate(symbol, a, b)
+    out = _operate(symbol, a, b)
+    return out if working == name else backend.astype(out, name)
 
 
 def _operate(symbol: str, a: Any, b: Any) -> Any:
@@ -137,6 +135,12 @@ def negate(tree: Tree) -> Tree:
                 f"{show(path)} has dtype {name}, which has no `-`. Cast the field, or leave it "
                 "out with bt.drop."
             )
-        return -leaves[0]
+        backend = backends.of(leaves[0])
+        working = backend.working_dtype(name)
+        return (
+            -leaves[0]
+            if working == name
+            else backend.astype(-backend.astype(leaves[0], working), name)
+        )
 
     return map_data(negate_leaf, [tree])

@@ -18,6 +18,9 @@ NameOf: TypeAlias = Callable[[int], str]
 
 def same_values(a: Array, b: Array) -> Array:
     """Where two NumPy arrays are exactly equal, whatever their dtypes. NaN equals NaN."""
+    if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind and a.dtype.kind in "Mm":
+        # `==` would overflow in the finer unit just as a cast does, so cast both ways.
+        return same_values(a.astype(b.dtype), b) & same_values(a, b.astype(a.dtype))
     same = (a == b) | ((a != a) & (b != b))
     for whole, other in ((a, b), (b, a)):
         if whole.dtype.kind in "iu" and whole.itemsize == 8 and other.dtype.kind in "fc":
@@ -88,10 +91,13 @@ def cast_like(x: Array, target: Array, path: Path) -> Array:
         return as_objects(x)
     kind = target.dtype.kind
     if kind != "V" and (x.dtype.kind in (kind, "O") or {kind, x.dtype.kind} == {"T", "U"}):
-        cast = x.astype(target.dtype)
-        if same_values(cast, x).all():
+        try:
+            cast = x.astype(target.dtype)
+        except (TypeError, ValueError, OverflowError):
+            cast = None
+        if cast is not None and same_values(cast, x).all():
             return cast
-    raise ValueError(f"{show(path)} has dtype {target.dtype}, which cannot hold {x!r}. {fix}")
+    raise ValueError(f"{show(path)} needs dtype {target.dtype}, which cannot hold {x!r}. {fix}")
 
 
 def as_objects(x: Array) -> Array:
@@ -191,7 +197,13 @@ def in_one_dtype(arrays: Sequence[Array], path: Path, name_of: NameOf) -> Sequen
     if backend is backends.NUMPY and not all([dtypes.is_number(name) for name in names]):
         if len({x.dtype.kind for x in arrays}) > 1 or first.dtype.kind == "V":
             return [as_objects(x) for x in arrays]  # A number beside a string stays a number.
-        widest = np.empty((), np.result_type(*{x.dtype for x in arrays}))
+        try:
+            widest = np.empty((), np.result_type(*{x.dtype for x in arrays}))
+        except (TypeError, OverflowError):
+            raise TypeError(
+                f"{show(path)} has the dtypes {', '.join(sorted(set(names)))}, which have none in "
+                "common. Cast them to one."
+            ) from None
         return [cast_like(x, widest, path) for x in arrays]
     # Floats first: promotion is not associative, and this order gives NumPy's answer.
     floats = [i for i, name in enumerate(names) if dtypes.kind(name) in "fc"]

@@ -24,7 +24,8 @@ from .join import join
 from .join_leaves import quick_stack, stack_leaves, types_in
 from .pairing import name_input
 
-_KEPT_AS_IS = (Node, bool, int, float, complex, str, bytes, np.generic)
+_SCALARS = (bool, int, float, complex, str, bytes, np.generic)
+_KEPT_AS_IS = (Node, *_SCALARS)
 
 
 def too_deep(path: Path) -> ValueError:
@@ -94,7 +95,9 @@ def _convert(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
     if backends.of(value) is backends.NUMPY and not isinstance(value, _KEPT_AS_IS):
         if isinstance(value, tuple):
             items = [_convert(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
-            is_named = hasattr(value, "_fields")
+            is_named = hasattr(value, "_fields") or hasattr(
+                value, "n_fields"
+            )  # As torch.max gives.
             return make_tuple(type(value) if is_named else tuple, items)
         fields = fields_of(value)
         if fields is not None:
@@ -132,6 +135,12 @@ def _name_item(i: int) -> str:
     return f"item {i}"
 
 
+def _is_plain_data(item: Any) -> bool:
+    """Whether a tuple in a list holds only scalars, and so is one more axis, as it is to NumPy."""
+    parts = [x for part in item for x in (part if type(part) is tuple else (part,))]
+    return all([x is None or isinstance(x, (*_SCALARS, tuple)) for x in parts])
+
+
 def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
     if not items:
         return np.zeros(0)
@@ -139,8 +148,8 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
         quick = quick_stack(items, types_in(items))
         if quick is not None:
             return quick
-    # As for NumPy, a plain tuple inside a list is one more axis.
-    items = [list(item) if type(item) is tuple else item for item in items]
+    if all([_is_plain_data(item) for item in items if type(item) is tuple]):
+        items = [list(item) if type(item) is tuple else item for item in items]
     if any([fields_of(item) is not None for item in items]):
         return stack_records(items, 0, "warn", None, path, depth + 1, _name_item)
     trees = [_convert(item, path, depth + 1, []) for item in items]

@@ -150,6 +150,10 @@ def _same_object(a: Any, b: Any) -> bool:
         return a.keys() == b.keys() and all(_same_object(a[key], b[key]) for key in a)
     if shape_of(a) or shape_of(b):
         return backends.is_array(a) and backends.is_array(b) and are_equal(a, b)
+    if isinstance(a, np.timedelta64) != isinstance(b, np.timedelta64) and any(
+        [type(x) is int for x in (a, b)]
+    ):
+        return False  # NumPy would take the integer for a duration.
     return bool(a == b) or bool(a != a and b != b)
 
 

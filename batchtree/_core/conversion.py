@@ -84,6 +84,7 @@ def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tr
 def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
     jax = backends.load("jax")
     fix = 'Enable 64 bits with jax.config.update("jax_enable_x64", True), or cast the field.'
+    fix = fix if dtype is None else f"Pass a wider `dtype`. {fix}"
 
     def convert(leaf: Any, name: str, path: Path) -> Array:
         name = jax.nearest_dtype(name)
@@ -100,7 +101,9 @@ def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
 
 def move_tree(tree: Tree, device: Any, dtype: Any, non_blocking: bool) -> Tree:
     """The `to` method: in JAX if the tree is, and otherwise in torch."""
-    if dtype is None and type(device).__name__ == "dtype":  # As in `tensor.to(torch.float32)`.
+    if dtype is None and (
+        isinstance(device, (type, np.dtype)) or type(device).__name__ == "dtype"
+    ):  # As in `tensor.to(torch.float32)`.
         device, dtype = None, device
     if any([backends.of(leaf).NAME == "jax" for leaf in flatten(tree).leaves]):
         return tree_to_jax(tree, dtype, device)

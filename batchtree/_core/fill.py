@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import Array, Shape, dtypes
-from .._tree.paths import PathLike, all_paths, find, show, unknown_path
+from .._tree.paths import PathLike, all_paths, find, is_under, show, unknown_path
 from .._tree.protocol import Path, Tree
 from .casting import cast_like, fit_number
 
@@ -27,6 +27,10 @@ class Fill:
         else:
             self._scalar = _scalar(fill)
 
+    def covers(self, path: Path) -> bool:
+        """Whether a value was given for this path."""
+        return self._scalar is not None or is_under(path, self._by_path)
+
     def value(self, path: Path, leaf: Array) -> Any:
         """The filler for this leaf, as `Backend.full` takes it."""
         name = backends.dtype_name(leaf)
@@ -41,9 +45,6 @@ class Fill:
         is_own_sort = isinstance(self._scalar, (str, bytes)) and dtypes.kind(name) in "OUS"
         is_own_sort |= isinstance(self._scalar, np.generic) and dtypes.kind(name) in "Mm"
         return _fitted(self._scalar, name, leaf, path) if is_own_sort else None
-
-    def array(self, shape: Shape, path: Path, leaf: Array) -> Array:
-        return backends.of(leaf).full(shape, self.value(path, leaf), leaf)
 
 
 def _resolve(trees: tuple[Tree, ...], path: PathLike) -> Path:

@@ -55,10 +55,7 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
     if selection.traced_mask is not None:
         raise traced_mask_error()
     arrays = [backends.as_array(leaf) for leaf in flat.leaves]
-    leaves = [backends.of(x).index(x, selection.parts_for(x)) for x in arrays]
-    if any([leaf is None for leaf in leaves]):  # An object that is None is no longer a leaf.
-        return flat.spec.unflatten(leaves)
-    return rebuild(flat, leaves)
+    return rebuild(flat, [backends.of(x).index(x, selection.parts_for(x)) for x in arrays])
 
 
 def iterate_rows(tree: Tree) -> Iterator[Tree]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .. import _backends as backends
 from .._backends import shape_of
 from .._tree.engine import Flat, flatten_each, rebuild, traits_of
 from .._tree.protocol import (
@@ -109,6 +110,8 @@ class _Join:
         if not self.stacking and self.axis == 0:
             # An empty list has no say in the dtype, shape or library.
             filled = [h and not (is_leaf(x) and shape_of(x) == (0,)) for h, x in zip(has, items)]
+            if not any(filled):  # Only empty ones: any other dtype beats that of a bare `[]`.
+                filled = [h and backends.dtype_name(x) != "float64" for h, x in zip(has, items)]
             has = filled if any(filled) else has
         if all(has):
             return self._join_present(items, inputs, path, rank)

@@ -16,7 +16,10 @@ from .casting import NameOf, in_one_dtype, in_one_library
 _FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
 _SCALAR_TYPES = {bool, int, float, *[np.dtype(name).type for name in dtypes.NATIVE]}
 _NUMERIC_TYPES = {np.ndarray, *_SCALAR_TYPES}
-_STRUCT_CODES: dict[type, str] = {int: "n", float: "d"}
+_STRUCT_CODES: dict[type, list[tuple[type, str]]] = {
+    int: [(np.intp, "n"), (np.uintp, "N")],
+    float: [(np.float64, "d")],
+}
 _LONG = 1000
 _EXACT_IN_FLOAT64 = 2.0**53
 
@@ -45,12 +48,14 @@ def _stack_scalars(leaves: Sequence[Any], cls: type) -> Array | None:
     """Numbers of one type, which spare NumPy its search for a dtype."""
     if cls not in _STRUCT_CODES:
         return np.fromiter(leaves, cls, len(leaves))
-    out: Array = np.empty(len(leaves), cls)
-    try:
-        struct.Struct(f"{len(leaves)}{_STRUCT_CODES[cls]}").pack_into(out, 0, *leaves)
-    except struct.error:  # An integer beyond 64 bits.
-        return None
-    return out
+    for dtype, code in _STRUCT_CODES[cls]:
+        out: Array = np.empty(len(leaves), dtype)
+        try:
+            struct.Struct(f"{len(leaves)}{code}").pack_into(out, 0, *leaves)
+        except struct.error:  # An integer is out of range.
+            continue
+        return out
+    return None
 
 
 def quick_stack(leaves: Sequence[Any], types: set[type]) -> Array | None:
@@ -112,6 +117,6 @@ def _require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_
         if shape != fixed[0]:
             raise ValueError(
                 f"{show(path)} has shape {shapes[0]} in {name_of(0)} but {shapes[i]} in "
-                f"{name_of(i)}. For lists of different lengths use bt.pad, or bt.collate (with "
-                "ragged=[path] for arrays)."
+                f"{name_of(i)}. For lists of different lengths use bt.pad; for nested ones, "
+                "bt.collate (with ragged=[path] for arrays)."
             )

@@ -30,22 +30,31 @@ LeafFunction = Callable[[Path, Sequence[Any]], Any]
 LeafTest = Callable[[Path, Any], bool]
 
 
-def map_data(fn: LeafFunction, trees: Sequence[Tree], chosen: LeafTest | None = None) -> Tree:
-    """`fn(path, leaves)` for each set of paired data leaves that `chosen` accepts."""
-    return _Mapper(fn, chosen).run(list(trees), (), None, [False] * len(trees), 0)
+def map_data(
+    fn: LeafFunction,
+    trees: Sequence[Tree],
+    chosen: LeafTest | None = None,
+    broadcasts: bool = False,
+) -> Tree:
+    """`fn(path, leaves)` for each set of paired data leaves that `chosen` accepts.
+
+    If `fn` `broadcasts`, it would misread leaves with rows whose ranks differ, so those raise.
+    """
+    return _Mapper(fn, chosen, broadcasts).run(list(trees), (), None, [False] * len(trees), 0)
 
 
 class _Mapper:
     """One walk over the trees.
 
     `present` says which values count at the current place, or is None outside any wrapper.
-    `inside` says which trees were in the innermost wrapper; the others are plain partners, and
+    `inside` says which trees have been in a wrapper, and so have rows; the others are plain, and
     `list_rank` axes of the wrapped leaves are closed to their broadcasting.
     """
 
-    def __init__(self, fn: LeafFunction, chosen: LeafTest | None) -> None:
+    def __init__(self, fn: LeafFunction, chosen: LeafTest | None, broadcasts: bool) -> None:
         self.fn = fn
         self.chosen = chosen
+        self.broadcasts = broadcasts
 
     def run(
         self, trees: list[Tree], path: Path, present: Array, inside: list[bool], list_rank: int
@@ -53,7 +62,7 @@ class _Mapper:
         for cls in (MaskedNode, RaggedNode):
             members = [isinstance(tree, cls) for tree in trees]
             if any(members):
-                return self._wrapped(trees, members, path, present, list_rank)
+                return self._wrapped(trees, members, path, present, inside, list_rank)
         require_one_sort(trees, path, name_input)
         if is_constant(trees[0]):
             return trees[0]
@@ -66,7 +75,13 @@ class _Mapper:
         return with_children(model_container(trees), children)
 
     def _wrapped(
-        self, trees: list[Tree], members: list[bool], path: Path, present: Array, list_rank: int
+        self,
+        trees: list[Tree],
+        members: list[bool],
+        path: Path,
+        present: Array,
+        inside: list[bool],
+        list_rank: int,
     ) -> Tree:
         nodes = [tree for tree, is_member in zip(trees, members) if is_member]
         if len(nodes) > 1:
@@ -79,7 +94,8 @@ class _Mapper:
         values = [node.values for node in nodes]
         operands = [values.pop(0) if is_member else t for t, is_member in zip(trees, members)]
         list_rank = inner.ndim if isinstance(joint, RaggedNode) else list_rank
-        return rewrap(joint, self.run(operands, path, inner, members, list_rank), marker)
+        inside = [was or is_now for was, is_now in zip(inside, members)]
+        return rewrap(joint, self.run(operands, path, inner, inside, list_rank), marker)
 
     def _leaves(
         self, leaves: list[Any], path: Path, present: Array, inside: list[bool], list_rank: int
@@ -87,6 +103,7 @@ class _Mapper:
         if self.chosen is not None and not self.chosen(path, leaves[0]):
             return leaves[0]
         if present is None:
+            _require_equal_rows(leaves, path)
             return as_tree(self.fn(path, leaves), path)
         full = shape_of(leaves[inside.index(True)])
         safe = []
@@ -94,6 +111,11 @@ class _Mapper:
             shape = shape_of(leaf)
             if is_inside or len(shape) == len(full):
                 require_leading(leaf, shape_of(present), path, "Paired lengths must match.")
+                if self.broadcasts and shape != full:
+                    raise ValueError(
+                        f"{show(path)} has the padded shape {full} on one side but {shape} on the "
+                        "other. Give both the same shape, or line their axes up in bt.apply."
+                    )
                 leaf = harmless(backends.as_array(leaf), present)
             elif len(shape) > len(full) - list_rank:
                 raise ValueError(
@@ -106,6 +128,18 @@ class _Mapper:
         fix = "The function must keep the batch and list axes; to reduce lists, use bt.reduce."
         require_leading(out, shape_of(present), path, fix)
         return map_leaves(lambda leaf: keep_present(leaf, present), out)
+
+
+def _require_equal_rows(leaves: list[Any], path: Path) -> None:
+    """Leaves of one rank cannot be a batch and a record, so their lengths must match."""
+    first = shape_of(leaves[0])
+    for i, leaf in enumerate(leaves):
+        shape = shape_of(leaf)
+        if len(shape) == len(first) and shape[:1] != first[:1]:
+            raise ValueError(
+                f"{show(path)} has shape {first} in input 0 but {shape} in input {i}. Paired "
+                "lengths must match."
+            )
 
 
 def _with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[WrapperNode]:

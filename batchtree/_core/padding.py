@@ -97,10 +97,14 @@ def is_untyped(node: WrapperNode) -> bool:
     """Whether the node comes from empty lists or None alone, so that its item type is a guess."""
     if not isinstance(node, RaggedNode):
         return node.values is None
-    values = node.values
-    return backends.is_array(values) and (
-        backends.dtype_name(values) == "float64"
-        and shape_of(values) == (*shape_of(node.lengths), 0)
+    values, lengths = node.values, node.lengths
+    if not backends.is_array(values) or backends.dtype_name(values) != "float64":
+        return False
+    if rank_of(values) != rank_of(lengths) + 1:
+        return False
+    # `repad` may have given the empty lists a width.
+    return values.shape[-1] == 0 or not (
+        backends.is_traced(lengths) or backends.host(lengths).any()
     )
 
 
@@ -112,9 +116,10 @@ def align_wrappers(nodes: Sequence[Any], path: Path) -> list[Any]:
     is_ragged = isinstance(nodes[0], RaggedNode)
     widths = [inner_shape(node)[-1] if is_ragged else 0 for node in nodes]
     width = max(widths)
-    blank = [own == 0 for own in widths] if width else [is_untyped(node) for node in nodes]
+    untyped = [is_untyped(node) for node in nodes]
+    blank = [guess or (is_ragged and own == 0) for guess, own in zip(untyped, widths)]
     if all(blank):
-        blank = [False] * len(nodes)
+        blank = [False] * len(nodes) if all(untyped) else untyped
     model = nodes[blank.index(False)]
     if any([own != width for own in widths]):
         check_widening(nodes, width, path)

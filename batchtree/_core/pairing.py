@@ -65,6 +65,26 @@ def mismatch(path: Path, a: Tree, a_name: str, b: Tree, b_name: str) -> ValueErr
     )
 
 
+class RowsOrRecord:
+    """Sees that an input is all rows or all one record. Either fits a leaf whose sizes coincide."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._seen: dict[bool, Path] = {}
+
+    def note(self, has_rows: bool, path: Path) -> None:
+        self._seen[has_rows] = path
+        if len(self._seen) < 2:
+            return
+        rows, record = self._seen[True], self._seen[False]
+        clash = (
+            f"the items of {show(rows)} lack an axis, and would be spread across rows"
+            if rows == record
+            else f"{show(rows)} pairs row by row, but {show(record)} has the shape of one row"
+        )
+        raise ValueError(f"In {self._name}, {clash}. Give every field the full shape.")
+
+
 def paired_children(trees: Sequence[Tree], path: Path, name_of: NameOf) -> dict[Any, list[Tree]]:
     """For each key of some Batches or tuples, the child in each of them."""
     children = [children_of(tree) or {} for tree in trees]

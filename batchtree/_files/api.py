@@ -106,7 +106,7 @@ def _tree_text(metadata: dict[str, Any]) -> str:
         if version.isdecimal() and len(version) < 10 and int(version) > _VERSION:
             raise ValueError(
                 f"It is in format version {version}, but this batchtree reads up to version "
-                f"{_VERSION}. Upgrade it: pip install --upgrade batchtree"
+                f"{_VERSION}. Upgrade batchtree."
             )
         raise damaged(f"its format version is {version[:20]!r}")
     text = read(metadata, _TREE_KEY, str)

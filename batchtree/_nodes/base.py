@@ -202,7 +202,7 @@ class Container(Frozen, abstract=True):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # torch.compile hands `node * tensor` to torch, and never asks the node's own operator.
-        return NotImplemented if kwargs else torch_operator(func, args)
+        return torch_operator(func, () if kwargs else args)
 
     def __neg__(self) -> Self:
         return cast(Self, negate(self))

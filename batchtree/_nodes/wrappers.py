@@ -170,7 +170,8 @@ def _require_batch_shape(values: Tree, shape: tuple[int, ...], name: str, list_a
         if own[:rank] != shape or len(own) < rank + list_axes:
             needed = ", ".join([*map(str, shape), *["max_len"] * list_axes, "..."])
             raise ValueError(
-                f"`{name}` has shape {shape}, but {show(('values', *place.path))} has shape {own}. "
+                f"`{name}` has shape {shape}, but {show(('values', *place.path))} has "
+                f"{'shape' if place.marks is None else 'batch shape'} {own}. "
                 f"Give the values the shape [{needed}]."
             )
     leaves = flatten(values).leaves

@@ -12,7 +12,7 @@ from .signatures import keeps_type
 
 
 @keeps_type
-def reshape(tree: Any, shape: int | Sequence[int], *, ndim: int = 1) -> Any:
+def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     """The tree with its first `ndim` axes replaced by `shape`, in which one size may be -1.
 
     The leaves are views where their strides allow it.
@@ -23,7 +23,8 @@ def reshape(tree: Any, shape: int | Sequence[int], *, ndim: int = 1) -> Any:
         (10, 4)
     """
     tree, ndim = as_tree(tree), as_int(ndim, "ndim", 0)
-    sizes = [as_int(n, "shape", -1) for n in (shape if isinstance(shape, Sequence) else (shape,))]
+    is_many = isinstance(shape, Sequence) or backends.rank_of(shape) > 0
+    sizes = [as_int(n, "shape", -1) for n in (shape if is_many else (shape,))]
     flat = flatten(tree)
     if not flat.leaves:
         return tree

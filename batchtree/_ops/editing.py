@@ -22,6 +22,7 @@ from .._tree.protocol import (
     children_of,
     kind_name,
     make_batch,
+    map_children,
     marker_of,
     rewrap,
     with_children,
@@ -101,6 +102,8 @@ def with_field(tree: Tree, keys: Path, value: Tree, path: Path = ()) -> Tree:
 
 def _as_values_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
     """`value` in the form that lies inside `node`."""
+    if children_of(value) is not None:
+        return map_children(lambda key, x: _as_values_of(node, x, (*path, key)), value)
     marker = marker_of(node)
     if isinstance(value, WrapperNode) and shape_of(marker_of(value)) == shape_of(marker):
         if isinstance(node, RaggedNode) and isinstance(value, RaggedNode):

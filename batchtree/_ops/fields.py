@@ -56,8 +56,10 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
         raise TypeError(f"update takes a mapping of paths to values, got {kind_name(data)}.")
     flat = flatten(tree)
     rows = row_count(flat) if flat.leaves else None
+    if isinstance(data, BatchNode):  # Its keys are literal.
+        given = {(key,): value for key, value in given.items()}
     for path, value in [*given.items(), *fields.items()]:
-        keys = (path,) if isinstance(data, BatchNode) else keys_for_writing(tree, path)
+        keys = keys_for_writing(tree, path)
         value = as_tree(value, keys)
         if rows is not None:
             _require_rows(value, rows, keys)

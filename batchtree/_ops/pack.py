@@ -13,7 +13,7 @@ from .._core.presence import max_len
 from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
-from .._tree.protocol import RaggedNode, Tree, kind_name
+from .._tree.protocol import MaskedNode, RaggedNode, Tree, kind_name
 from .._tree.shapes import length_of
 from .pad import padded
 
@@ -22,10 +22,10 @@ _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced fun
 
 def _require_ragged(r: Any, function: str) -> RaggedNode:
     if not isinstance(r, RaggedNode):
-        raise TypeError(
-            f"{function} takes a Ragged, got {kind_name(r)}. Pass the field that is one, or make "
-            "one with bt.pad."
-        )
+        fix = "Pass the field that is one, or make one with bt.pad."
+        if isinstance(r, MaskedNode):
+            fix = "Pass its `.dense()[0]`, in which absent lists are empty."
+        raise TypeError(f"{function} takes a Ragged, got {kind_name(r)}. {fix}")
     return r
 
 

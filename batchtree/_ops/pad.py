@@ -11,7 +11,7 @@ from .._core.coerce import as_tree, fields_of
 from .._core.fill import Fill, byte_size, check_padding
 from .._core.indexing import select_rows
 from .._core.join import join
-from .._core.join_leaves import quick_cat
+from .._core.join_leaves import quick_cat, types_in
 from .._core.padding import check_widening, mask_of_lengths, resized_values, spread
 from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
 from .._core.tracing import concrete, may_break_graph
@@ -26,6 +26,7 @@ from .._tree.protocol import (
     WrapperNode,
     is_constant,
     is_leaf,
+    kind_name,
     make_ragged,
     map_children,
     marker_of,
@@ -61,33 +62,43 @@ def pad(
     """
     is_single = backends.is_array(items) or isinstance(items, Node) or fields_of(items) is not None
     trees = [items] if is_single else as_inputs(items, "pad")
-    packed = quick_cat(trees) if not truncate else None
-    if packed is not None and not packed.dtype.hasobject:
+    types = types_in(trees)
+    packed = quick_cat(trees) if types == {np.ndarray} and not truncate else None
+    if packed is not None and packed.dtype.hasobject:  # It may hold records.
+        packed = None
+    if packed is not None or types <= {list}:
         lengths = list(map(len, trees))
     else:
-        trees = [as_tree(item) for item in trees]
-        lengths = [_item_length(tree, i) for i, tree in enumerate(trees)]
-        packed = None
+        lengths = [_item_length(item, i) for i, item in enumerate(trees)]
     longest = max(lengths) if lengths else 0
-    width = padded_width(longest if length is None else length, multiple_of)
-    if longest > width:
+    limit = longest if length is None else as_int(length, "length", 0)
+    if longest > limit:
         if not truncate:
-            raise too_long((), f"item {lengths.index(longest)} has {longest}", width)
-        trees = [select_rows(tree, slice(width)) for tree in trees]
-        lengths = [min(n, width) for n in lengths]
-    if packed is None:
-        packed = join(trees, 0, False, name_of=lambda i: f"item {i}") if trees else np.zeros(0)
-    ragged = padded(packed, lengths, width, fill, length is None)
+            raise too_long((), f"item {lengths.index(longest)} has {longest}", limit)
+        trees = [
+            x[:limit] if type(x) is list else select_rows(as_tree(x), slice(limit)) for x in trees
+        ]
+        lengths = [min(n, limit) for n in lengths]
+    if types <= {list}:
+        packed = as_tree([x for item in trees for x in item])
+    elif packed is None:
+        packed = join([as_tree(x) for x in trees], 0, False, name_of=lambda i: f"item {i}")
+    ragged = padded(packed, lengths, padded_width(limit, multiple_of), fill, length is None)
     return select_rows(ragged, 0) if is_single else ragged
 
 
-def _item_length(tree: Tree, i: int) -> int:
-    if tree is None or (is_leaf(tree) and rank_of(tree) == 0):
+def _item_length(item: Any, i: int) -> int:
+    tree = as_tree(item)
+    flat = flatten(tree)
+    is_scalars = isinstance(item, tuple) and any([rank_of(leaf) == 0 for leaf in flat.leaves])
+    loses_rows = isinstance(item, list) and len(item) > 0 and not flat.leaves
+    if tree is None or (is_leaf(tree) and rank_of(tree) == 0) or is_scalars or loses_rows:
         raise TypeError(
-            f"pad takes a list of sequences, but item {i} is {tree!r}. Pass one sequence as an "
-            "array, or use bt.collate for optional lists."
+            f"pad takes a list of lists, arrays or batches, but item {i} is {kind_name(item)} with "
+            "no rows. Pass one sequence as an array, make a list of a tuple, or use bt.collate for "
+            "optional values."
         )
-    return length_of(tree, flatten(tree))
+    return length_of(tree, flat)
 
 
 def padded_width(needed: int, multiple_of: int | None) -> int:
@@ -204,8 +215,8 @@ class _Resizer:
             check_widening([node], width, path)
         else:
             width = padded_width(given, self.multiple_of)
-        if width < max_len(node):
-            lengths = self._fitted(lengths, width, path)
+        if given is not None and given < max_len(node):
+            lengths = self._fitted(lengths, given, path)
         return rewrap(node, resized_values(node, width), lengths)
 
     def _fitted(self, lengths: Array, width: int, path: Path) -> Array:

@@ -33,7 +33,7 @@ Op = Literal["sum", "mean", "max", "min", "last"]
 def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
     """One item for each list, from its present items alone, whatever the padding holds.
 
-    Absent items of a Masked are skipped. For lists of lists the outer list is reduced: "last"
+    Absent values are skipped, but the "last" record keeps its absent fields. For lists of lists the outer list is reduced: "last"
     gives the last inner list, and the others work position by position.
 
     Args:
@@ -55,7 +55,7 @@ def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
             f"reduce takes a Ragged, or a tree that holds one; got {kind_name(r)}. Make one with "
             "bt.pad or bt.segment."
         )
-    return _Reducer(op, None if empty is None else Fill(empty, tree)).outside(tree, (), None)
+    return _Reducer(op, Fill(empty, tree)).outside(tree, (), None)
 
 
 class _Reducer:
@@ -65,7 +65,7 @@ class _Reducer:
     a list that is itself absent, or padding, may be empty without that being an error.
     """
 
-    def __init__(self, op: str, empty: Fill | None) -> None:
+    def __init__(self, op: str, empty: Fill) -> None:
         self.op = op
         self.empty = empty
 
@@ -93,7 +93,14 @@ class _Reducer:
             return self._masked(tree, path, present, wanted, axis)
         if isinstance(tree, RaggedNode):
             return self._ragged(tree, path, present, wanted, axis)
-        return map_children(lambda k, x: self._inside(x, (*path, k), present, wanted, axis), tree)
+
+        def field(key: Any, child: Tree) -> Tree:
+            if self.op == "last" and isinstance(child, MaskedNode):
+                # The last record is one record, even if it lacks this field.
+                return _last_whole(child, present, axis)
+            return self._inside(child, (*path, key), present, wanted, axis)
+
+        return map_children(field, tree)
 
     def _masked(self, node: Any, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
         inner = present_in(node, present)
@@ -115,14 +122,14 @@ class _Reducer:
     def _check_not_empty(
         self, like: Any, path: Path, present: Array, wanted: Array, axis: int
     ) -> None:
-        if self.empty is not None or backends.is_traced(present) or backends.is_traced(like):
+        if self.empty.covers(path) or backends.is_traced(present) or backends.is_traced(like):
             return
         lacking = keep_present(~backends.host(present).any(axis), wanted)
         if lacking.any():
             at = np.argwhere(lacking)[0][:axis].tolist()
             row = f" in row {at[0] if len(at) == 1 else tuple(at)}" if at else ""
             raise ValueError(
-                f"{show(path)} has an empty list{row}, which has no {self.op}. Say what that "
+                f"{show(path)} has an empty list, or only absent items{row}, which has no {self.op}. Say what that "
                 "should give with `empty=`."
             )
 
@@ -144,7 +151,7 @@ class _Reducer:
         else:
             out = _extreme(self.op, leaf, name, present, axis)
         out = backends.as_array(out)
-        if self.empty is not None:
+        if self.empty.covers(path):
             filler = self.empty.value(path, out)
         elif backends.is_traced(present) or backend.is_traced(leaf):
             filler = _nan_for(out, path, self.op)
@@ -163,16 +170,23 @@ def _nan_for(out: Array, path: Path, op: str) -> float:
     return float("nan")
 
 
+def _wide(name: str) -> str:
+    return dtypes.promote(name, "float32") or "float32"
+
+
 def _sum(leaf: Array, name: str, present: Array, axis: int) -> Array:
     backend = backends.of(leaf)
-    total = backend.reduce("sum", keep_present(leaf, present), axis)
+    items = keep_present(leaf, present)
+    if dtypes.kind(name) == "f":  # A half-precision sum would stall.
+        return backend.astype(backend.reduce("sum", backend.astype(items, _wide(name)), axis), name)
+    total = backend.reduce("sum", items, axis)
     return backend.astype(total, "uint64") if dtypes.kind(name) == "u" else total
 
 
 def _mean(leaf: Array, name: str, present: Array, axis: int) -> Array:
     backend = backends.of(leaf)
     name = name if dtypes.kind(name) in "fc" else "float64"
-    wide = dtypes.promote(name, "float32") or "float32"  # A half-precision sum would overflow.
+    wide = _wide(name)
     total = backend.reduce("sum", backend.astype(keep_present(leaf, present), wide), axis)
     count = backend.reduce("sum", spread_over(present, leaf), axis).clip(1)
     return backend.astype(total / backend.astype(count, wide), name)
@@ -181,7 +195,13 @@ def _mean(leaf: Array, name: str, present: Array, axis: int) -> Array:
 def _extreme(op: str, leaf: Array, name: str, present: Array, axis: int) -> Array:
     low, high = (-float("inf"), float("inf")) if dtypes.kind(name) == "f" else dtypes.LIMITS[name]
     neutral = low if op == "max" else high
-    return backends.of(leaf).reduce(op, keep_present(leaf, present, neutral), axis)
+    backend, items = backends.of(leaf), keep_present(leaf, present, neutral)
+    working = backend.working_dtype(name)
+    if working == name:
+        return backend.reduce(op, items, axis)
+    # Flipping the top bit keeps unsigned values in order, even those that wrapped.
+    flipped = backend.reduce(op, backend.astype(items, working) ^ -(2**63), axis)
+    return backend.astype(flipped ^ -(2**63), name)
 
 
 def _last(leaf: Array, present: Array, axis: int) -> Array:
@@ -191,7 +211,7 @@ def _last(leaf: Array, present: Array, axis: int) -> Array:
     return backends.of(leaf).take_along(leaf, spread_over(last, leaf), axis).squeeze(axis)
 
 
-def _last_whole(node: RaggedNode, present: Array, axis: int) -> Tree:
-    """The last inner list of each outer one, and an empty list where there is none."""
+def _last_whole(node: Tree, present: Array, axis: int) -> Tree:
+    """The last row of a Ragged or Masked in each list; empty or absent where there is none."""
     has_items = backends.of(present).reduce("any", present, axis)
     return map_leaves(lambda leaf: keep_present(_last(leaf, present, axis), has_items), node)

@@ -16,7 +16,13 @@ from .._core.casting import (
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
 from .._core.padding import align_wrappers
-from .._core.pairing import all_masked, model_container, paired_children, require_one_sort
+from .._core.pairing import (
+    RowsOrRecord,
+    all_masked,
+    model_container,
+    paired_children,
+    require_one_sort,
+)
 from .._core.presence import home_leaf, keep_present, present_in, spread_over
 from .._tree.engine import flatten
 from .._tree.paths import show
@@ -75,15 +81,17 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     name = backends.dtype_name(condition)
     if name != "bool":
         raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
-    if is_python_number(a) or is_python_number(b):
-        a, b = _spread_number(a, b), _spread_number(b, a)
+    a, b = _spread_number(a, b), _spread_number(b, a)
     return _Choice(backends.as_array(condition)).run([a, b], ())
 
 
 def _spread_number(tree: Tree, other: Tree, path: Path = ()) -> Tree:
     """A number as a record of the structure of `other`. A tree stays as it is."""
-    if not is_python_number(tree) or is_leaf(other):
+    if not is_leaf(tree) or rank_of(tree) > 0:
         return tree
+    if is_leaf(other):  # A NumPy scalar is a number, and goes with any library.
+        is_foreign = isinstance(tree, np.number) and backends.of(other) is not backends.NUMPY
+        return tree.item() if is_foreign else tree
     if isinstance(other, RaggedNode):
         raise TypeError(
             f"{show(path)} is a Ragged, so a number cannot stand for its rows. Empty them with "
@@ -107,7 +115,7 @@ class _Choice:
 
     def __init__(self, condition: Array) -> None:
         self.condition = condition
-        self.seen: list[dict[bool, Path]] = [{}, {}]
+        self.sides = [RowsOrRecord(_name_side(i)) for i in range(2)]
 
     def run(self, sides: list[Tree], path: Path) -> Tree:
         if any([isinstance(side, MaskedNode) for side in sides]):
@@ -159,14 +167,9 @@ class _Choice:
                 f"condition of shape {rows}. Give one side the condition's rows, and the other "
                 "the same shape or that of one row."
             )
-        for i, shape in enumerate(shapes):
-            if shape:
-                self.seen[i][shape == full] = path
-            if len(self.seen[i]) > 1:
-                raise ValueError(
-                    f"In {_name_side(i)}, {show(self.seen[i][True])} has rows but "
-                    f"{show(self.seen[i][False])} has the shape of one row. Give them both rows."
-                )
+        for side, shape in zip(self.sides, shapes):
+            if len(shape) > 0:
+                side.note(shape == full, path)
 
 
 def _in_dtype_of(value: Any, other: Any, path: Path) -> Any:
@@ -207,8 +210,10 @@ def _nulls(tree: Tree, present: Array | None) -> list[Array]:
         return own + _nulls(tree.values, present_in(tree, present))
     if not is_leaf(tree):
         return [x for child in (children_of(tree) or {}).values() for x in _nulls(child, present)]
-    if backends.dtype_name(tree) == "object":
-        return [keep_present(np.vectorize(_is_null, otypes=[bool])(tree), present)]
+    if backends.dtype_name(tree).startswith(("object", "String")):
+        return [
+            keep_present(np.vectorize(_is_null, otypes=[bool])(np.asarray(tree, object)), present)
+        ]
     return [keep_present(tree != tree, present)]
 
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Shape
+from .. import _backends as backends
+from .._backends import Array, Shape, shape_of
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
 from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
-from .._tree.protocol import is_leaf, kind_name
+from .._tree.protocol import MaskedNode, Tree, children_of, is_leaf, kind_name, map_children, rewrap
 from .._tree.shapes import axis_sizes
 from .pad import padded, padded_width, too_long
 
@@ -36,6 +37,7 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     """
     tree = as_tree(tree)
     is_end = _flags(ends, "ends")
+    tree = _with_flag_per_step(tree, is_end.shape)
     steps = axis_sizes(tree, flatten(tree), range(is_end.ndim))
     is_kept = np.ones(is_end.shape, bool) if keep is None else _flags(keep, "keep")
     _require_shape(is_end, "ends", steps)
@@ -52,6 +54,18 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
         raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
     packed = select_rows(tree, is_kept.T.nonzero()[::-1])
     return padded(packed, lengths, width, 0, length is None)
+
+
+def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
+    """`stack(..., missing="mask")` gives `[T, N]` steps one flag for each T: repeat it."""
+    if not isinstance(tree, MaskedNode):
+        if children_of(tree) is None:
+            return tree
+        return map_children(lambda key, child: _with_flag_per_step(child, steps), tree)
+    valid = tree.valid
+    if len(steps) == 2 and shape_of(valid) == steps[:1]:
+        valid = backends.of(valid).broadcast_to(valid[:, None], steps)
+    return rewrap(tree, _with_flag_per_step(tree.values, steps), valid)
 
 
 def _flags(flags: Any, name: str) -> Array:

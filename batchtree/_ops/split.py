@@ -132,10 +132,10 @@ def _permutation(rows: int, rng: Any) -> Array:
         )
     if backends.TORCH is not None and backends.TORCH.is_generator(rng):
         return backends.TORCH.permutation(rows, rng)
-    is_seed = isinstance(rng, (int, np.integer)) and not isinstance(rng, bool)
+    is_seed = isinstance(rng, (int, np.integer)) and not isinstance(rng, bool) and rng >= 0
     if not (is_seed or isinstance(rng, np.random.Generator)):
         raise TypeError(
-            f"`rng` must be an integer seed, or a NumPy or torch Generator; got {rng!r}. With a "
+            f"`rng` must be a seed from 0 up, or a NumPy or torch Generator; got {rng!r}. With a "
             "JAX key, index with jax.random.permutation(key, len(tree))."
         )
     return np.random.default_rng(rng).permutation(rows)

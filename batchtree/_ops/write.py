@@ -10,12 +10,12 @@ from .._core.casting import cast_like, exact_number, in_one_library, is_python_n
 from .._core.coerce import as_tree
 from .._core.missing import require_choice
 from .._core.padding import resized_values
-from .._core.pairing import require_one_sort
+from .._core.pairing import RowsOrRecord, require_one_sort
 from .._core.presence import keep_present, max_len, present_in, spread_over
 from .._core.selection import Selection, traced_mask_error
 from .._core.tracing import may_break_graph
 from .._tree.engine import flatten, map_leaves
-from .._tree.paths import all_paths, show, unknown_path
+from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
     MaskedNode,
     Path,
@@ -111,6 +111,7 @@ class _Writer:
     def __init__(self, selection: Selection, missing: str) -> None:
         self.selection = selection
         self.missing = missing
+        self.value = RowsOrRecord("`value`")
 
     def clear(self, tree: Tree) -> Tree:
         return map_leaves(lambda leaf: self._put(leaf, _blank(leaf, ())), tree)
@@ -132,6 +133,10 @@ class _Writer:
         olds, news = children_of(old) or {}, children_of(new) or {}
         for key in news:
             if key not in olds:
+                if find(old, key) is not None:
+                    raise KeyError(
+                        f"`value` has the key '{key}', but its keys are not paths. Nest it."
+                    )
                 known = [(*path, *other) for other in all_paths(old)]
                 raise KeyError(f"{unknown_path((*path, key), known)} Add fields with bt.update.")
         children = {
@@ -165,7 +170,9 @@ class _Writer:
         values, valid, inner = new, True, True if present is None else present
         if isinstance(new, MaskedNode):
             values, valid, inner = new.values, new.valid, present_in(new, present)
-        valid = self._leaf(old.valid, backends.beside(valid, old.valid), path, present)
+        valid = self._leaf(
+            old.valid, backends.beside(valid, old.valid), path, present, values is not new
+        )
         if values is None:
             return rewrap(old, old.values, valid)
         if old.values is None:
@@ -187,13 +194,15 @@ class _Writer:
                     f"{'room for' if traced else 'a list of'} {longest}. Widen the tree, or cut "
                     "the value, with bt.repad."
                 )
-        marker = self._leaf(old.lengths, lengths, path, None)
+        marker = self._leaf(old.lengths, lengths, path, None, True)
         if max_len(new) == 0:
             return rewrap(old, self.clear(old.values), marker)
         new = rewrap(new, resized_values(new, width), lengths)
         return rewrap(old, self.run(old.values, new.values, path, present_in(new)), marker)
 
-    def _leaf(self, old: Any, new: Any, path: Path, present: Array | None) -> Array:
+    def _leaf(
+        self, old: Any, new: Any, path: Path, present: Array | None, is_marker: bool = False
+    ) -> Array:
         old = backends.as_array(old)
         item = shape_of(old)[self.selection.rank :]
         picked = (*self.selection.shape(old), *item)
@@ -204,6 +213,8 @@ class _Writer:
                 f"{show(path)} has shape {shape_of(new)} in `value`, but the rows picked have "
                 f"shape {picked}. Pass that shape, or one row of shape {item}."
             )
+        if picked != item and (rank_of(new) > 0 or is_marker):
+            self.value.note(shape_of(new) == picked, path)
         name = backends.dtype_name(old)
         if isinstance(new, (np.number, np.bool_)) and backends.of(old) is not backends.NUMPY:
             new = new.item()  # A number goes with any library.

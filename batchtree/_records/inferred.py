@@ -40,7 +40,7 @@ def infer(column: Column, hints: Hints) -> Tree:
     if not column.values:
         return _records(column, hints) if hints.optional else Packed(np.zeros(0), column.slots)
     sort = _common_sort(column)
-    if hints.is_ragged and sort in ("array", "record"):
+    if hints.is_ragged and sort in ("array", "record", "scalar"):
         return ragged_rows(column, pack_leaves)
     if sort == "list" or (sort == "tuple" and hints.is_ragged):
         return _lists(column, hints)
@@ -48,6 +48,7 @@ def infer(column: Column, hints: Hints) -> Tree:
         return _records(column, hints)
     if sort == "tuple":
         return _tuples(column, hints)
+    hints.by_key((), column.path, False)  # A path that goes on from here is unknown.
     return _stacked(column)
 
 
@@ -76,12 +77,19 @@ def _stacked(column: Column) -> Tree:
 
 
 def _lists(column: Column, hints: Hints) -> Tree:
-    # A `ragged` path to plain lists of arrays is about those arrays.
     if not column.types <= {list}:
+        if all([has_rows(value) or len(value) == 0 for value in column.values]):
+            return ragged_rows(column, pack_leaves)  # The arrays know their item shape and dtype.
         hints = hints.past_ragged()
     lengths = column.lengths()
-    count = int(lengths.sum())
-    return column.ragged(lengths, lambda slots: infer(column.items(slots, count), hints))
+
+    def build(slots: Slots) -> Tree:
+        items = column.items(slots, int(lengths.sum()))
+        # A `ragged` path to lists of arrays is about those arrays.
+        goes_on = hints.is_ragged and any([has_rows(x) or type(x) is list for x in items.values])
+        return infer(items, hints if goes_on else hints.past_ragged())
+
+    return column.ragged(lengths, build)
 
 
 def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:

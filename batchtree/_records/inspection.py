@@ -6,7 +6,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._core.coerce import as_tree
 from .._tree.engine import flatten
-from .._tree.paths import show
+from .._tree.paths import places, show
 from .._tree.protocol import RaggedNode, Tree, WrapperNode, children_of, is_constant, marker_of
 from .._tree.shapes import row_count
 from .spaces import is_space, spec_of_space
@@ -25,7 +25,8 @@ from .spec import (
 def spec_of(tree: Any, /) -> Spec:
     """The structure, shapes and dtypes of one row of a tree, or of a Gymnasium space's samples.
 
-    A record (a tree with a scalar in it, or with unequal lengths) is its own row.
+    A record (a tree with a scalar in it, or with unequal lengths) is its own row. Take the
+    spec from enough rows that every list has had an item, and every optional field a value.
 
     Of the spaces, `Sequence` becomes a Ragged; `Graph` the Raggeds `nodes`, `edges` and
     `edge_links`, the last two optional; and `OneOf` an `index` and a tuple of Masked `options`.
@@ -82,20 +83,25 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
 def check(tree: Any, spec: Any) -> None:
     """Raise a ValueError, naming each field that differs, unless `spec_of(tree) == spec`.
 
-    Libraries, the number of rows and the width of padding do not count.
+    Libraries (with JAX's narrowing to 32 bits), the number of rows and the width of padding do not
+    count.
 
     Examples:
         >>> spec = bt.spec_of(bt.Batch(obs=np.zeros((8, 4), np.float32)))
         >>> bt.check(bt.Batch(obs=torch.ones(2, 4)), spec)
     """
-    spec, found = as_spec(spec), spec_of(as_tree(tree))
-    if found == spec:
-        return
-    wanted, got = dict(outline(spec)), dict(outline(found))
+    tree = as_tree(tree)
+    wanted, got = dict(outline(as_spec(spec))), dict(outline(spec_of(tree)))
+    for place in places(tree):
+        backend = backends.of(place.leaf)
+        for name in ("int64", "uint64", "float64", "complex128") if place.marks is None else ():
+            if place.path in wanted:
+                wanted[place.path] = wanted[place.path].replace(name, backend.nearest_dtype(name))
     lines = [
         f"{show(path)} is {got.get(path, 'not there')} in the tree, but "
         f"{wanted.get(path, 'not there')} in the spec."
         for path in {**wanted, **got}
         if wanted.get(path) != got.get(path)
     ]
-    raise ValueError(" ".join([*lines[:8], "Build the tree with bt.collate(records, spec)."]))
+    if lines:
+        raise ValueError(" ".join([*lines[:8], "Build the tree with bt.collate(records, spec)."]))

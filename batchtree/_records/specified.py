@@ -40,10 +40,10 @@ def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
         return column.masked(lambda present: conform(present, item, hints.past_optional()))
     if isinstance(spec, ConstantSpec):
         value = spec.value
-        _require(column, spec, lambda x: x is None or (type(x) is type(value) and x == value))
+        fix = _FIX if value is not None else "Take the spec from rows that have a value there."
+        _require(column, spec, lambda x: x is None or (type(x) is type(value) and x == value), fix)
         return value
-    holds_none = isinstance(spec, ArraySpec) and spec.dtype == "object" and spec._codec is None
-    if NONE in column.types and not holds_none:
+    if NONE in column.types:
         _require(
             column, spec, lambda x: x is not None, "Give it a value, or list it in `optional`."
         )
@@ -59,12 +59,16 @@ def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
     return _arrays(column, spec)
 
 
-def _describe(spec: Spec) -> str:
+def _describe(spec: Spec | None) -> str:
+    if spec is None:
+        return "no such field"
     path, text = next(outline(spec))
     return "a record" if path else text
 
 
-def _require(column: Column, spec: Spec, fits: Callable[[Any], bool], fix: str = _FIX) -> None:
+def _require(
+    column: Column, spec: Spec | None, fits: Callable[[Any], bool], fix: str = _FIX
+) -> None:
     for i, value in enumerate(column.values):
         if not fits(value):
             raise ValueError(
@@ -116,7 +120,8 @@ def _fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
             _require(column, spec, lambda x: sort_of_value(x) == "record")
         columns.update(column.fields())
     for key in sorted(columns.keys() - specs.keys()):
-        _require(column.child(key, columns[key]), ConstantSpec(None), lambda x: x is None)
+        extra = column.child(key, columns[key])
+        _require(extra, None, lambda x: x is None)
     absent = [None] * len(column.values)
     children: dict[Any, Tree] = {
         key: conform(column.child(key, columns.get(key, absent)), child, below.get(key, NO_HINTS))
@@ -131,6 +136,9 @@ def _arrays(column: Column, spec: ArraySpec) -> Tree:
     if not column.values:
         return _fitted(np.zeros(0), spec, column.slots, column.path)
     if spec.dtype == "object" and not spec.shape:
+        _require(
+            column, spec, lambda x: sort_of_value(x) in ("scalar", "array") and not has_rows(x)
+        )
         values = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in column.values]
         return Packed(np.fromiter(values, object, len(values)), column.slots)
     if spec.shape or not column.types <= {bool, int, float}:

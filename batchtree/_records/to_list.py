@@ -38,7 +38,8 @@ def to_list(tree: Any, spec: Any = None) -> Any:
     """The rows as plain records: the inverse of `collate`.
 
     A Batch row becomes a dict, a Ragged row a list without its padding, and an absent value None.
-    A scalar becomes a Python number, and an array stays an array. A record gives that one record.
+    A scalar becomes a Python number, and an array stays an array. A record with a scalar in it
+    gives that one record.
 
     Args:
         tree: The tree.

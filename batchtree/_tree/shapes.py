@@ -8,7 +8,7 @@ from .. import _backends as backends
 from .._backends import Shape, rank_of, shape_of
 from .engine import Flat, flatten
 from .paths import Place, places, show
-from .protocol import Node, RaggedNode, Tree
+from .protocol import MaskedNode, Node, RaggedNode, Tree
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
@@ -76,6 +76,8 @@ def require_rank(tree: Tree, flat: Flat, rank: int, error: type[Exception] = Val
         raise error(
             f"This needs {rank} batch axes, but {_name(place)} has batch shape {shape}. Its "
             "other axes are not batch axes: work on its `.values`, or on `.dense()`."
+            + ' If a join made it, use missing="fill".'
+            * isinstance(place.marks, MaskedNode)
         )
     raise error(
         f"This needs {rank} axes, but {_name(place)} has shape {shape}. Use fewer axes, or "
