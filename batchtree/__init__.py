@@ -5,6 +5,7 @@ from ._arrow import from_arrow, to_arrow
 from ._core.missing import MissingFieldWarning
 from ._describe import describe
 from ._files import load, save
+from ._hooks import install as _install_hooks
 from ._hooks import register
 from ._nodes.batch import Batch, record
 from ._nodes.static import Static
@@ -105,3 +106,10 @@ __all__ = [
     "update",
     "where",
 ]
+
+# A pickled pipeline then names `batchtree.collate`, and outlives any move of the private modules.
+for _name in __all__:
+    if callable(globals()[_name]):
+        globals()[_name].__module__ = __name__
+# Last, since torch records each class under the name that it has now.
+_install_hooks()

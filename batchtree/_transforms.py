@@ -7,7 +7,7 @@ from typing import Any
 from . import _backends as backends
 from ._core.coerce import as_tree
 from ._core.indexing import read_keys
-from ._ops.fields import update
+from ._ops.editing import with_field
 from ._tree.paths import PathLike, resolve
 
 Transform = Callable[[Any], Any]
@@ -52,7 +52,7 @@ def at(path: PathLike, fn: Transform) -> Transform:
     """A function that replaces one field or subtree by `fn` of it, and keeps the rest.
 
     `fn` gets what `tree[path]` gives, so a field inside a Ragged comes as a Ragged. As with
-    `update`, the result must keep the tree's rows.
+    `merge`, lengths are not checked until the next use by row, so it suits records and `vmap`.
 
     Examples:
         >>> halve = bt.at("obs.pos", lambda pos: pos / 2)
@@ -83,7 +83,7 @@ class _At:
         tree = as_tree(tree)
         keys = resolve(tree, self._path)
         value = self._fn(read_keys(tree, keys))
-        return update(tree, {keys: value}) if keys else value
+        return with_field(tree, keys, as_tree(value, keys))
 
     def __repr__(self) -> str:
         return f"at({self._path!r}, {_describe(self._fn)})"

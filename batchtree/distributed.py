@@ -14,9 +14,10 @@ from ._distributed.group import Group, is_alone
 from ._distributed.joining import join_ranks
 from ._distributed.message import decode, encode
 from ._ops.signatures import keeps_type
+from ._tree.arguments import as_int
 from ._tree.engine import flatten
 from ._tree.protocol import Tree
-from ._tree.shapes import as_int, length_of
+from ._tree.shapes import length_of
 
 __all__ = ["all_gather", "broadcast", "shard"]
 

@@ -317,9 +317,9 @@ def test_other_refusals():
 
 
 @pytest.mark.parametrize("function", [bt.to_arrow, bt.from_arrow])
-def test_without_pyarrow_the_error_names_the_extra(function, monkeypatch):
+def test_without_pyarrow_the_error_says_what_to_install(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ImportError, match=r"batchtree\[arrow\]"):
+    with pytest.raises(ImportError, match=r"pip install 'pyarrow"):
         function({"x": X})
 
 

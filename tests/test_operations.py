@@ -198,7 +198,7 @@ ERRORS = [
     (lambda: bt.collate([{"x": 1}], optional="x.typo"), KeyError, r"'x\.typo'"),
     (lambda: torch.cat([B, B]), TypeError, r"bt\.cat"),
     (lambda: bt.compose(len, 3), TypeError, "Step 2"),
-    (lambda: bt.at("x", lambda x: x[:1])(B), ValueError, "'x' has 1 rows"),
+    (lambda: len(bt.at("x", lambda x: x[:1])(B)), ValueError, "'x' has 1 rows"),
 ]
 
 
@@ -372,6 +372,12 @@ def test_diff_finds_every_difference(to):
         ("x", "values", 1, 1),
     ]
     assert not bt.diff(to(a.x), b.x, atol=0.5)
+
+
+def test_diff_shows_two_sides_that_differ():
+    assert bt.diff(np.float32([0.1]), [0.1])[0].detail == "0.10000000149011612 vs 0.1"
+    left, right = bt.diff(["x" * 99 + "a"], ["x" * 99 + "b"])[0].detail.split(" vs ")
+    assert (left[-2:], right[-2:]) == ("a'", "b'")
 
 
 def test_equality_is_exact():

@@ -13,7 +13,7 @@ from torch._dynamo.testing import CompileCounter
 import batchtree as bt
 
 from .test_tracing_table import example
-from .trees import listed, plain, rows_of
+from .trees import listed, plain, rows_of, snapshot
 
 
 class Step(bt.TypedBatch):
@@ -57,6 +57,74 @@ def test_key_order_lengths_and_caches_do_not_recompile(compiler):
         assert bt.allclose(compiled(b), step(b))
         assert bt.allclose(compiled(b), step(b))
     assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda b, k: b * (k / 4),
+        lambda b, k: b / b.shape[0] + k,
+        lambda b, k: b[k : k + 4],
+        lambda b, k: b[: b.shape[0] // 2],
+        lambda b, k: tuple(bt.chunk(b, 2)),
+        lambda b, k: b[::-1],
+        lambda b, k: bt.set_rows(b, slice(None, None, -1), b),
+    ],
+)
+def test_symbolic_numbers_stay_symbolic(operation, compiler):
+    counter = CompileCounter()
+    compiled = compiler(operation, fullgraph=True, dynamic=True, backend=counter)
+    for k in (2, 3, 4):
+        b = bt.Batch(x=torch.arange(10.0 + k))
+        assert bt.equal(compiled(b, k), operation(b, k))
+    assert counter.frame_count == 1
+
+
+def test_a_float_argument_may_change(compiler):
+    scale = compiler(lambda b, k: b * k, fullgraph=True, backend="eager")
+    assert [scale(bt.Batch(x=torch.ones(1)), k / 4).x.item() * 4 for k in range(12)] == [*range(12)]
+
+
+def test_numpy_values_and_probes_under_compile(compiler):
+    def operation(b, rows):
+        return b[rows] / np.sqrt(4), b[[]], hasattr(b, "y")
+
+    b = bt.Batch(x=torch.arange(3.0))
+    picked, none, has = compiler(operation, fullgraph=True, backend="eager")(b, np.array([2, 0]))
+    assert (picked.x.tolist(), len(none), has) == ([1, 0], 0, False)
+    with pytest.raises(Exception, match="more than once"):
+        compiler(lambda b: bt.set_rows(b, [0, -3], b[1:]), fullgraph=True, backend="eager")(b)
+
+
+def test_a_number_through_jit_has_no_width():
+    b = bt.Batch(u=jnp.uint8([100]), h=jnp.bfloat16([1]))
+    for operation in (lambda b, k: b * k, lambda b, k: bt.where(jnp.array([False]), b.h, k)):
+        traced, eager = jax.jit(operation)(b, 2), operation(b, 2)
+        assert snapshot(traced) == snapshot(eager)
+
+
+def test_torch_func_grad_leaves_values_readable():
+    b = bt.Batch(x=torch.arange(3.0))
+    assert torch.func.grad(lambda b: b[b.x > 0].x.sum())(b).x.tolist() == [0, 1, 1]
+    with pytest.raises(ValueError, match="empty list"):
+        torch.func.grad(lambda b: bt.reduce(bt.Ragged(b.x[None], [0]), "mean").sum())(b)
+
+
+def test_at_under_vmap_and_allocate_from_eval_shape():
+    assert jax.vmap(bt.at("x", jnp.sum))(bt.Batch(x=jnp.ones((3, 2)))).x.tolist() == [2, 2, 2]
+    buffer = bt.allocate(jax.eval_shape(lambda: bt.record(x=jnp.ones(3, jnp.int8))), 2)
+    assert snapshot(buffer) == [("jax", "int8", [[0] * 3] * 2)]
+
+
+def test_host_functions_run_between_graphs(compiler, tmp_path):
+    def operation(b):
+        b = b + 1
+        bt.save(b, tmp_path / "b")
+        return len(bt.diff(b, b * 2)), bt.describe(b)["x"].max, bt.to_arrow(b), bt.to_jax(b)
+
+    found, high, table, on_jax = compiler(operation, backend="eager")(bt.Batch(x=torch.ones(2)))
+    assert (found, high, table["x"].to_pylist()) == (1, 2, [2, 2])
+    assert on_jax == bt.load(tmp_path / "b")
 
 
 def test_jit_traces_once_for_any_key_order():
@@ -188,8 +256,8 @@ def test_key_paths_lead_to_the_leaves():
 
 class Summary(torch.nn.Module):
     def forward(self, b):
-        b = bt.update(b, total=bt.reduce(b.tokens, "sum"), tokens=b.tokens * 2)
-        return bt.where(b.done, bt.clear(b), b), bt.reshape(bt.cat([b, b]), (2, -1))
+        b = bt.update(b, total=bt.reduce(b.tokens, "sum"), tokens=b.tokens / b.shape[0])
+        return bt.where(b.done, bt.clear(b), b[::-1][::-1]), bt.reshape(bt.cat([b, b]), (2, -1))
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -228,6 +296,8 @@ UNTRACEABLE = {
     "shrink": (lambda b: bt.repad(b), "`length`"),
     "narrow": (lambda b: bt.repad(b, length=1), "truncate=True"),
     "equal": (lambda b: b == b, "afterwards"),
+    "shuffle": (lambda b: bt.shuffle(b, 0), "Draw a permutation"),
+    "fill": (lambda b: b.tokens.dense(b.order[0]), "Python number"),
     "to_list": (lambda b: bt.to_list(b), "outside the traced"),
     "to_numpy": (lambda b: bt.to_numpy(b), "beforehand"),
     "integer max": (lambda b: bt.reduce(b["boxes.label"], "max"), "empty="),

@@ -1,6 +1,8 @@
 """Typed batches, at run time and under mypy."""
 
 import copy
+import dataclasses
+import functools
 import pickle
 import re
 import textwrap
@@ -81,6 +83,32 @@ def test_declared_fields_are_checked():
         Step(obs=[1], reward=[1, 2])
     with pytest.raises(TypeError, match="declares 'shape'"):
         type("Bad", (bt.TypedBatch,), {"__annotations__": {"shape": int}})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"total": functools.cached_property(len)},
+        {"__post_init__": print},
+        {"__annotations__": {"info": dict}, "info": dataclasses.field(default_factory=dict)},
+    ],
+)
+def test_dataclass_habits_that_would_go_wrong_are_refused(body):
+    with pytest.raises(TypeError, match="Use "):
+        type("Bad", (bt.TypedBatch,), body)
+    with pytest.raises(TypeError, match=r"bt\.update"):
+        dataclasses.replace(STEP, obs=STEP.obs)
+
+
+def test_a_property_never_hides_a_field():
+    class Scored(Step):
+        @property
+        def score(self):
+            return self.reward * 0
+
+    assert bt.update(Scored(STEP), score=STEP.reward).score.tolist() == [1, 2, 3, 4]
+    with pytest.raises(TypeError, match="would hide 'score'"):
+        Scored(STEP, score=STEP.reward)
 
 
 def test_what_mypy_sees(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from .._core.coerce import too_deep
 from .._core.slots import Packed, Slots
 from .._nodes.static import Static
 from .._records.hints import Hints
+from .._tree.namedtuples import named_tuple
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
 from . import tags as tag
@@ -153,7 +154,6 @@ def _container(children: dict[str, Tree], tags: Tags, path: Path) -> Tree:
     if tag.NAMEDTUPLE not in tags:
         return tuple(children.values())
     try:
-        cls = tag.tuple_class(tags[tag.NAMEDTUPLE], tuple(children))
+        return named_tuple(tags[tag.NAMEDTUPLE], tuple(children), list(children.values()))
     except ValueError as error:
         raise tag.bad_tag(tag.NAMEDTUPLE, tags[tag.NAMEDTUPLE], path) from error
-    return cls(*children.values())

@@ -10,7 +10,7 @@ from .. import _backends as backends
 from .._backends import Array
 from .._core.coerce import as_tree
 from .._core.slots import Slots, pad_packed
-from .._core.tracing import concrete
+from .._core.tracing import breaks_graph, concrete
 from .._records.hints import Hints
 from .._tree.engine import flatten, rebuild
 from .._tree.paths import PathLike, Place, as_paths, places, show
@@ -23,6 +23,7 @@ from .read import Site, read_column, read_fields
 from .write import write_column, write_fields
 
 
+@breaks_graph
 def to_arrow(tree: Any) -> Any:
     """The tree as a `pyarrow.Table`, with a column for each field. `from_arrow` undoes it.
 

@@ -6,8 +6,6 @@ or concatenated since, and then the data wins.
 """
 
 import json
-from collections import namedtuple
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .._tree.paths import show
@@ -26,7 +24,7 @@ ROOT = "root"
 DTYPE = "dtype"
 #: The value of a Static, as JSON.
 STATIC = "static"
-#: The name of a namedtuple's class.
+#: A namedtuple's class, as "module:qualified.name".
 NAMEDTUPLE = "namedtuple"
 #: One of the four words below.
 NODE = "node"
@@ -88,18 +86,3 @@ def bad_tag(key: str, text: str, path: Path) -> ValueError:
         f"{show(path)} has the metadata {_PREFIX}{key}={text[:60]!r}, which to_arrow does not "
         "write. Remove it with pyarrow's Field.remove_metadata."
     )
-
-
-@lru_cache(maxsize=1024)
-def tuple_class(name: str, fields: tuple[str, ...]) -> Any:
-    """A namedtuple with these names. A table never gets to name a class to import."""
-
-    def reduce(self: tuple[Any, ...]) -> tuple[Any, ...]:
-        return _new_tuple, (name, fields, tuple(self))  # pickle could not find the class by name.
-
-    base = namedtuple(name, fields, rename=True)  # type: ignore[misc]
-    return type(name, (base,), {"__slots__": (), "__reduce__": reduce})
-
-
-def _new_tuple(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> Any:
-    return tuple_class(name, fields)(*items)

@@ -8,6 +8,7 @@ from .._backends import Array
 from .._core.padding import mask_of_lengths
 from .._core.presence import max_len
 from .._tree.engine import map_leaves
+from .._tree.namedtuples import class_name
 from .._tree.paths import show
 from .._tree.protocol import (
     MaskedNode,
@@ -17,6 +18,7 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    field_names,
     is_leaf,
     marker_of,
 )
@@ -50,20 +52,16 @@ def write_fields(tree: Tree, count: int, path: Path) -> tuple[list[Any], list[An
     arrays, fields = [], []
     for key, child in (children_of(tree) or {}).items():
         array, tags = write_column(child, count, (*path, key))
-        name = tree._fields[key] if _is_namedtuple(tree) else str(key)
+        name = tree._fields[key] if field_names(tree) is not None else str(key)
         arrays.append(array)
         fields.append(tagged_field(name, array.type, tags))
     return arrays, fields
 
 
-def _is_namedtuple(tree: Tree) -> bool:
-    return isinstance(tree, tuple) and hasattr(tree, "_fields")
-
-
 def _write_container(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
     tags = {tag.NODE: tag.TUPLE} if isinstance(tree, (tuple, list)) else {}
-    if _is_namedtuple(tree):
-        tags[tag.NAMEDTUPLE] = type(tree).__name__
+    if field_names(tree) is not None:
+        tags[tag.NAMEDTUPLE] = class_name(type(tree))
     arrays, fields = write_fields(tree, count, path)
     if not arrays:  # Parquet cannot hold a struct with no fields.
         return arrow().nulls(count), tags or {tag.NODE: tag.EMPTY}

@@ -41,6 +41,16 @@ def is_compiling() -> bool:
     return TORCH is not None and TORCH.is_compiling()
 
 
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` is a number that torch.export leaves open, such as a dynamic size."""
+    return TORCH is not None and not TORCH.is_compiling() and isinstance(value, TORCH.SYMBOLS)
+
+
+def traceable(x: Any) -> Any:
+    """`x`, but a tensor for a NumPy value under torch.compile, which cannot read its dtype."""
+    return TORCH.as_tensor(x) if is_compiling() and isinstance(x, np.ndarray) else x
+
+
 def of(leaf: Any) -> Backend:
     """The back end of a leaf; NumPy's for anything that is not an array."""
     if TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE):

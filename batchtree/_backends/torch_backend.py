@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C import _functorch
 from torch._subclasses import FakeTensor
 
 from . import dtypes
@@ -13,7 +14,9 @@ from .interface import Array, Shape
 
 NAME = "torch"
 ARRAY_TYPE = torch.Tensor
+SYMBOLS = (torch.SymInt, torch.SymFloat)
 
+as_tensor = torch.as_tensor
 is_compiling = torch.compiler.is_dynamo_compiling
 
 _NAMES = {
@@ -42,10 +45,17 @@ OPERATORS = [
 ]
 
 
+def _without_grad_wrappers(x: Array) -> Array:
+    """torch.func.grad wraps tensors, but unlike vmap it leaves their values readable."""
+    while _functorch.is_gradtrackingtensor(x):
+        x = _functorch.get_unwrapped(x)
+    return x
+
+
 def is_traced(x: Array) -> bool:
     return (
         torch.compiler.is_dynamo_compiling()
-        or torch._C._are_functorch_transforms_active()
+        or _functorch.is_functorch_wrapped_tensor(_without_grad_wrappers(x))
         or x.is_meta
         or isinstance(x, FakeTensor)
         or (torch._C._len_torch_dispatch_stack() > 0 and torch.compiler.is_compiling())
@@ -53,9 +63,11 @@ def is_traced(x: Array) -> bool:
 
 
 def to_numpy(x: Array) -> Array:
-    if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
-        x = x.float()
-    return x.numpy(force=True)
+    with torch._C._DisableFuncTorch():
+        x = _without_grad_wrappers(x)
+        if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
+            x = x.float()
+        return x.numpy(force=True)
 
 
 def from_numpy(x: Array) -> Array:
@@ -154,6 +166,12 @@ def _is_reversed(part: Any) -> bool:
     return isinstance(part, slice) and part.step is not None and part.step < 0
 
 
+def _mirrored(part: slice) -> slice:
+    """The same positions on the flipped axis. It reads no size, so that may stay symbolic."""
+    start, stop = [None if end is None else -end - 1 for end in (part.start, part.stop)]
+    return slice(start, stop, -part.step)
+
+
 def _with_axes(parts: tuple[Any, ...]) -> list[tuple[Any, int]]:
     """Each part with the axis that it indexes."""
     pairs, axis = [], 0
@@ -191,10 +209,14 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
     forward = []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
-            start, stop, step = part.indices(x.shape[axis])
-            count = max(0, (start - stop - step - 1) // -step)
-            ascending = slice(start + (count - 1) * step, start + 1, -step) if count else slice(0)
-            x = x[(slice(None),) * axis + (ascending,)].flip(axis)
+            before = (slice(None),) * axis
+            if is_traced(x):
+                x = x.flip(axis)[(*before, _mirrored(part))]
+            else:  # Cut first, so that only the rows picked are copied.
+                picked = range(x.shape[axis])[part][::-1]
+                x = x[
+                    (*before, slice(picked.start, picked.stop, picked.step) if picked else slice(0))
+                ].flip(axis)
         forward.append(slice(None) if _is_reversed(part) else part)
     out = x[_as_numpy_would(forward, x)]
     extra = _scalar_axis(forward)
@@ -207,10 +229,8 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     flipped, forward = [], []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
-            start, stop, step = part.indices(x.shape[axis])
-            last = x.shape[axis] - 1
             flipped.append(axis)
-            forward.append(slice(last - start, last - stop, -step))
+            forward.append(_mirrored(part))
         else:
             forward.append(part)
     extra = _scalar_axis(forward)

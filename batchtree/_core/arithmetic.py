@@ -9,7 +9,7 @@ from .. import _backends as backends
 from .._backends import Shape, dtypes, shape_of
 from .._tree.paths import show
 from .._tree.protocol import Node, Path, Tree
-from .casting import fit_number, is_python_number, library_mismatch, python_dtype
+from .casting import fit_number, is_python_number, is_weak, library_mismatch, python_dtype
 from .coerce import as_tree
 from .mapping import map_data
 from .pairing import RowsOrRecord
@@ -21,6 +21,7 @@ def _is_scalar(value: Any) -> bool:
 
 def binary(symbol: str, a: Any, b: Any) -> Tree:
     """`a <symbol> b`, of which at least one is a node."""
+    a, b = backends.traceable(a), backends.traceable(b)
     if _is_scalar(b):
         return map_data(lambda path, x: _combine(symbol, x[0], b, path), [a])
     if _is_scalar(a):
@@ -71,7 +72,7 @@ def _operand_dtype(x: Any, symbol: str, path: Path) -> str:
 
 def _result_dtype(symbol: str, operands: Sequence[Any], names: list[str], path: Path) -> str:
     """NumPy's result type, in which a Python number gives its kind but not its width."""
-    weak = [is_python_number(x) for x in operands]
+    weak = [is_weak(x) for x in operands]
     name = dtypes.promote(names[0], names[1])
     if weak[0] != weak[1]:
         number, strong = names if weak[0] else names[::-1]

@@ -10,7 +10,7 @@ from .. import _backends as backends
 from .._backends import Array, dtypes
 from .._tree.paths import show
 from .._tree.protocol import Path
-from .tracing import UntraceableError
+from .tracing import untraceable
 
 #: Names the i-th of several values in an error, such as "row 7".
 NameOf: TypeAlias = Callable[[int], str]
@@ -55,7 +55,7 @@ def cast_exactly(x: Array, name: str, path: Path, fix: str, name_of: NameOf | No
     if backends.is_traced(x):
         promoted = dtypes.promote(source, name)
         if not rounds and (promoted is None or backend.nearest_dtype(promoted) != name):
-            raise UntraceableError(
+            raise untraceable(
                 f"{show(path)} has dtype {source}, and under tracing its values cannot be checked "
                 f"to fit {name}. Cast it yourself first."
             )
@@ -134,7 +134,9 @@ def in_one_library(leaves: Sequence[Any], path: Path, name_of: NameOf) -> list[A
 
 
 def is_python_number(leaf: Any) -> bool:
-    return isinstance(leaf, backends.PYTHON_NUMBERS) and not isinstance(leaf, np.generic)
+    if isinstance(leaf, backends.PYTHON_NUMBERS):
+        return not isinstance(leaf, np.generic)
+    return backends.is_symbolic(leaf)
 
 
 def number_beside(number: Any, like: Any, path: Path) -> Array:
@@ -150,7 +152,14 @@ def number_beside(number: Any, like: Any, path: Path) -> Array:
     return backend.full((), fit_number(number, name, path, "The number"), like, name)
 
 
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number, or what jax.jit makes of one: a kind with no width."""
+    return is_python_number(x) or (backends.of(x).NAME == "jax" and x.ndim == 0 and x.weak_type)
+
+
 def python_dtype(number: Any) -> str:
+    if backends.is_symbolic(number):
+        return "int64" if hasattr(type(number), "__index__") else "float64"
     if isinstance(number, int):
         return "bool" if isinstance(number, bool) else "int64"
     return "float64" if isinstance(number, float) else "complex128"
@@ -161,12 +170,16 @@ def fit_number(number: Any, name: str, path: Path, role: str) -> Any:
     kind = dtypes.kind(name)
     if isinstance(number, backends.PYTHON_NUMBERS) and kind == "c":
         return complex(number)
+    if backends.is_symbolic(number) or (
+        kind == "f" and type(number) is float and backends.is_compiling()
+    ):
+        return number  # Looking at it would make a constant of it, and compile anew for each value.
     if isinstance(number, (int, float)):
-        low, high = dtypes.LIMITS.get(name, (-float("inf"), float("inf")))
+        low, high = dtypes.LIMITS.get(name, (-math.inf, math.inf))
         if kind == "f":
             if (isinstance(number, float) and not math.isfinite(number)) or low <= number <= high:
                 return float(number)
-        elif low <= number <= high and number == int(number):
+        elif low <= number <= high and (isinstance(number, int) or number == int(number)):
             return bool(number) if kind == "b" else int(number)
     raise ValueError(
         f"{role} {number!r} does not fit {show(path)}, which has dtype {name}. Use a value that "

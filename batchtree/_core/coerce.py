@@ -95,9 +95,8 @@ def _convert(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
     if backends.of(value) is backends.NUMPY and not isinstance(value, _KEPT_AS_IS):
         if isinstance(value, tuple):
             items = [_convert(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
-            is_named = hasattr(value, "_fields") or hasattr(
-                value, "n_fields"
-            )  # As torch.max gives.
+            # A namedtuple, or a named result such as torch.max gives.
+            is_named = hasattr(value, "_fields") or hasattr(value, "n_fields")
             return make_tuple(type(value) if is_named else tuple, items)
         fields = fields_of(value)
         if fields is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._tree.protocol import (
     RaggedNode,
     Tree,
     children_of,
+    field_names,
     is_constant,
     is_leaf,
     kind_name,
@@ -29,6 +31,8 @@ from .padding import is_untyped, resized_values
 from .pairing import sort_of
 from .presence import collapsed, keep_present, max_len, present_in
 from .tracing import concrete, may_break_graph
+
+_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ class _Comparer:
         if not differs.any():
             return
         at = np.unravel_index(differs.argmax(), differs.shape)
-        detail = f"{_show_value(a[at])} vs {_show_value(b[at])}"
+        detail = _show_pair(a[at], b[at])
         if not (self.has_rows and differs.ndim):
             yield Difference(dotted(path), kind, detail)
             return
@@ -157,14 +161,19 @@ def _same_object(a: Any, b: Any) -> bool:
     return bool(a == b) or bool(a != a and b != b)
 
 
-def _show_value(value: Any) -> str:
-    text = str(value) if isinstance(value, np.generic) else repr(value)
-    return text if len(text) <= 40 else f"{text[:37]}..."
+def _show_pair(a: Any, b: Any) -> str:
+    texts = [str(x) if isinstance(x, np.generic) else repr(x) for x in (a, b)]
+    if texts[0] == texts[1]:  # As 0.1 is in float32 and in float64.
+        texts = [repr(x.item() if isinstance(x, np.generic) else x) for x in (a, b)]
+    if max(map(len, texts)) > _SHOWN:  # Start near the first character that differs.
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts)))
+        start = max(0, shared - _SHOWN // 2)
+        texts = ["..." * (start > 0) + text[start:] for text in texts]
+    return " vs ".join([x if len(x) <= _SHOWN else f"{x[: _SHOWN - 3]}..." for x in texts])
 
 
 def _field_names_differ(a: Tree, b: Tree) -> bool:
-    names = [x._fields for x in (a, b) if isinstance(x, tuple) and hasattr(x, "_fields")]
-    return len(names) == 2 and names[0] != names[1]
+    return len({field_names(a), field_names(b)} - {None}) > 1
 
 
 def _as_masked(tree: Tree, other: Tree) -> MaskedNode:

@@ -13,7 +13,7 @@ from .._tree.protocol import Path, Tree
 from .casting import cast_exactly, is_python_number
 from .fill import Fill
 from .presence import fill_absent
-from .tracing import concrete, may_break_graph
+from .tracing import breaks_graph, concrete, may_break_graph
 
 
 def _float_name(dtype: Any) -> str | None:
@@ -81,6 +81,7 @@ def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tr
     return _convert(tree, dtype, convert)
 
 
+@breaks_graph
 def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
     jax = backends.load("jax")
     fix = 'Enable 64 bits with jax.config.update("jax_enable_x64", True), or cast the field.'

@@ -11,6 +11,7 @@ from .._backends import Array, Shape, dtypes
 from .._tree.paths import PathLike, all_paths, find, is_under, show, unknown_path
 from .._tree.protocol import Path, Tree
 from .casting import cast_like, fit_number
+from .tracing import concrete
 
 _MAX_PADDED_BYTES = 2 * 2**30
 _MIN_DATA_SHARE = 0.05
@@ -60,7 +61,8 @@ def _scalar(value: Any) -> Any:
         return value
     if value.ndim:
         raise TypeError(f"A fill is a scalar or {{path: scalar}}, got shape {tuple(value.shape)}.")
-    return value if dtypes.kind(backends.dtype_name(value)) in "Mm" else value.item()
+    known = concrete(value, "A fill", "Pass a Python number, or choose with bt.where.")
+    return known[()] if known.dtype.kind in "Mm" else known.item()
 
 
 def _fitted(value: Any, name: str, leaf: Array, path: Path) -> Any:

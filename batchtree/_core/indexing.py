@@ -31,7 +31,7 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
     if cls is slice and (idx.step is None or idx.step > 0) and flat.leaves:
         if flat.length is None:
             length_of(tree, flat)
-        leaves = [leaf[idx] for leaf in flat.leaves]
+        leaves = _each_at(flat, idx)
         return rebuild(flat, leaves, leaves[0].shape[0], flat.traits)
     traits = flat.traits or traits_of(flat)
     backend = traits[0]
@@ -39,7 +39,7 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
         length = length_of(tree, flat) if flat.length is None else flat.length
         if cls is int:
             if -length <= idx < length:
-                return rebuild(flat, [leaf[idx] for leaf in flat.leaves], None, traits)
+                return rebuild(flat, _each_at(flat, idx), None, traits)
         else:
             if flat.suits_take is None:
                 flat.suits_take = flat.cached and backend.suit_take(flat.leaves)
@@ -47,6 +47,14 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
             if taken is not None:
                 return rebuild(flat, taken, idx.shape[0], traits)
     return _select_generally(tree, flat, idx)
+
+
+def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
+    # Not a comprehension: torch.compile makes a constant of a slice that one captures.
+    leaves = []
+    for leaf in flat.leaves:
+        leaves.append(leaf[idx])
+    return leaves
 
 
 @may_break_graph

@@ -7,7 +7,6 @@ from .. import _backends as backends
 from .._backends import shape_of
 from .._tree.engine import Flat, flatten_each, rebuild, traits_of
 from .._tree.protocol import (
-    BatchNode,
     MaskedNode,
     Path,
     RaggedNode,
@@ -15,6 +14,7 @@ from .._tree.protocol import (
     WrapperNode,
     children_of,
     is_constant,
+    is_keyless,
     is_leaf,
     make_batch,
     marker_of,
@@ -56,7 +56,7 @@ def join(
         return joined
     inputs = list(range(len(trees)))
     if not stacking:  # Batch() is the start of an accumulation, and has no say.
-        inputs = [i for i in inputs if not _is_keyless(trees[i])] or inputs
+        inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
     gaps = Gaps(missing, fill, trees, sizes, axis, name_of)
     joined = _Join(axis, stacking, gaps, name_of).run([trees[i] for i in inputs], inputs, path, 1)
     gaps.announce()
@@ -86,10 +86,6 @@ def _join_alike(flats: list[Flat], axis: int, stacking: bool, sizes: list[int]) 
     return rebuild(first, leaves, None if axis else sum(sizes))
 
 
-def _is_keyless(tree: Tree) -> bool:
-    return isinstance(tree, BatchNode) and not tree.__dict__
-
-
 class _Join:
     """The general path: one walk over all inputs, with missing fields, Raggeds and Maskeds.
 
@@ -106,7 +102,7 @@ class _Join:
     def run(
         self, items: list[Tree], inputs: list[int], path: Path, rank: int, is_field: bool = False
     ) -> Tree:
-        has = [not (x is None or x is ABSENT or (is_field and _is_keyless(x))) for x in items]
+        has = [not (x is None or x is ABSENT or (is_field and is_keyless(x))) for x in items]
         if not self.stacking and self.axis == 0:
             # An empty list has no say in the dtype, shape or library.
             filled = [h and not (is_leaf(x) and shape_of(x) == (0,)) for h, x in zip(has, items)]
@@ -116,7 +112,7 @@ class _Join:
         if all(has):
             return self._join_present(items, inputs, path, rank)
         if not any(has):
-            return make_batch({}) if any([_is_keyless(x) for x in items]) else None
+            return make_batch({}) if any([is_keyless(x) for x in items]) else None
         present = [item for item, h in zip(items, has) if h]
         owners = [i for i, h in zip(inputs, has) if h]
         return self.gaps.bridge(

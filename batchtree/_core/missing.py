@@ -14,6 +14,7 @@ from .._tree.paths import show, show_all
 from .._tree.protocol import (
     MaskedNode,
     Path,
+    Sentinel,
     StaticNode,
     Tree,
     WrapperNode,
@@ -30,14 +31,10 @@ CHOICES = ("warn", "fill", "mask", "drop", "raise")
 _ADVICE = 'Choose with missing="fill", "mask", "drop" or "raise", or give a `fill`.'
 
 
-class _Sentinel:
-    pass
-
-
 #: Stands for a key that an input lacks.
-ABSENT = _Sentinel()
+ABSENT = Sentinel()
 #: Stands for a field that is left out of the result.
-DROPPED = _Sentinel()
+DROPPED = Sentinel()
 
 
 class MissingFieldWarning(UserWarning):
@@ -53,13 +50,6 @@ class MissingFieldWarning(UserWarning):
         >>> caught[0].category is bt.MissingFieldWarning
         True
     """
-
-    __module__ = "batchtree"
-
-
-def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
 
 
 class Gaps:

@@ -16,6 +16,7 @@ from .._tree.protocol import (
     StaticNode,
     Tree,
     children_of,
+    field_names,
     kind_name,
     make_masked,
     static_key,
@@ -46,11 +47,9 @@ def require_one_sort(trees: Sequence[Tree], path: Path, name_of: NameOf) -> None
     for i, tree in enumerate(trees):
         if sort_of(tree) != first:
             raise mismatch(path, trees[0], name_of(0), tree, name_of(i))
-    named = [
-        i for i, tree in enumerate(trees) if isinstance(tree, tuple) and hasattr(tree, "_fields")
-    ]
+    named = [i for i, tree in enumerate(trees) if field_names(tree) is not None]
     for i in named:
-        if trees[i]._fields != trees[named[0]]._fields:
+        if field_names(trees[i]) != field_names(trees[named[0]]):
             raise mismatch(path, trees[named[0]], name_of(named[0]), trees[i], name_of(i))
 
 

@@ -9,7 +9,7 @@ from .._backends import Array, Shape, dtypes, shape_of
 from .._tree.engine import Flat
 from .._tree.protocol import Node, Tree
 from .._tree.shapes import axis_sizes, common_rank
-from .tracing import UntraceableError
+from .tracing import untraceable
 
 _KINDS = "an int, a slice, None, an array or list of ints or bools, or a tuple of those"
 
@@ -38,6 +38,7 @@ class Selection:
             self._add(part, axis, len(given) == 1)
             axis += _axes_taken(part)
         self._check_broadcast()
+        self._idx = idx
 
     def _add(self, part: Any, axis: int, is_alone: bool) -> None:
         if part is None or isinstance(part, slice):
@@ -96,6 +97,9 @@ class Selection:
 
     def repeats(self) -> bool:
         """Whether concrete index arrays pick some row twice."""
+        # torch.compile turns a list into a traced array, but the list itself can be read.
+        if isinstance(self._idx, list) and all([type(i) is int for i in self._idx]):
+            return len({i % self._sizes[0] for i in self._idx}) < len(self._idx)
         arrays = [part for part in self.parts if backends.is_array(part)]
         if not arrays or any([backends.is_traced(part) for part in arrays]):
             return False
@@ -113,7 +117,7 @@ def out_of_range(position: int, axis: int, size: int) -> IndexError:
 
 
 def traced_mask_error() -> TypeError:
-    return UntraceableError(
+    return untraceable(
         "A boolean mask picks a number of rows that depends on its values, so it cannot be traced. "
         "Use bt.where, bt.clear(tree, mask) or bt.Masked(tree, mask), or index with integers."
     )
@@ -130,6 +134,7 @@ def _axes_taken(part: Any) -> int:
 
 
 def _normal(part: Any, like: Any) -> Any:
+    part = backends.traceable(part)
     if part is None or part is Ellipsis:
         return part
     if isinstance(part, slice):
@@ -138,7 +143,8 @@ def _normal(part: Any, like: Any) -> Any:
         return part
     if isinstance(part, (list, tuple, range)):
         if backends.is_compiling():
-            part = backends.of(like).asarray(list(part), like)
+            backend = backends.of(like)
+            part = backend.asarray(list(part), like) if len(part) else backend.arange(0, like)
         else:
             part = np.asarray(part) if len(part) else np.zeros(0, np.intp)
     elif not backends.is_array(part):

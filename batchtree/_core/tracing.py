@@ -11,23 +11,32 @@ from .._backends import Array
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# It also marks these errors, which are plain TypeErrors, for `may_break_graph`.
+_POINTER = ' The manual lists what traces, under "Compiling".'
 
-class UntraceableError(TypeError):
-    """The result's shape, or a check, depends on values that a tracer does not have."""
+
+def untraceable(message: str) -> TypeError:
+    """The error for a shape, or a check, that depends on values that a tracer does not have."""
+    return TypeError(message + _POINTER)
 
 
 def concrete(leaf: Any, what: str, instead: str) -> Array:
     """The values of a leaf on the host. `what` needs them; `instead` is the advice if it cannot."""
     if backends.is_traced(leaf):
-        raise UntraceableError(
+        raise untraceable(
             f"{what} needs concrete values, so it cannot be traced (by torch.compile, vmap, "
             f"export or jax.jit). {instead}"
         )
     return backends.host(leaf)
 
 
+def _compiler_may_be_watching() -> bool:
+    # After a break, torch.compile may run one frame as it is and still trace those that it calls.
+    return backends.is_compiling() or "torch._dynamo" in sys.modules
+
+
 def may_break_graph(fn: Callable[P, R]) -> Callable[P, R]:
-    """Lets torch.compile run `fn` between two graphs when it cannot be traced.
+    """Lets torch.compile run `fn` between two graphs in the cases that cannot be traced.
 
     With `fullgraph=True` that is an error, which quotes the reason.
     """
@@ -36,12 +45,24 @@ def may_break_graph(fn: Callable[P, R]) -> Callable[P, R]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return fn(*args, **kwargs)
-        except UntraceableError as error:
-            # After a break, torch.compile may run this frame as it is and still trace its callees.
-            if not (backends.is_compiling() or "torch._dynamo" in sys.modules):
+        except TypeError as error:
+            reason = error.args[0] if len(error.args) > 0 else None
+            is_untraceable = isinstance(reason, str) and reason.endswith(_POINTER)
+            if not (is_untraceable and _compiler_may_be_watching()):
                 raise
-            reason = error.args[0]
         result: R = backends.TORCH.outside_graph(fn, reason)(*args, **kwargs)
         return result
+
+    return wrapper
+
+
+def breaks_graph(fn: Callable[P, R]) -> Callable[P, R]:
+    """As `may_break_graph`, for work on the host that can never be traced."""
+    reason = f"{fn.__name__} cannot be traced. Call it outside the compiled function."
+
+    @wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        run = backends.TORCH.outside_graph(fn, reason) if _compiler_may_be_watching() else fn
+        return run(*args, **kwargs)
 
     return wrapper

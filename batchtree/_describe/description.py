@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _backends as backends
 from .._core.coerce import as_tree
+from .._core.tracing import breaks_graph
 from .._display.guards import Guards, guard_of, obstacle
 from .._display.leaves import Leaf, examine
 from .._display.table import MAX_ROWS, Table, figure, path_text
@@ -25,6 +26,7 @@ from .statistics import Statistics, absent_count, statistics_of
 _HEADER = ("path", "count", "min", "mean", "std", "max", "nan", "inf", "absent")
 
 
+@breaks_graph
 def describe(tree: Any) -> "Description":
     """Statistics for each field, as a mapping by path that prints as a table.
 

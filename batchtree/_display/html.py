@@ -5,10 +5,11 @@ from html import escape
 
 import numpy as np
 
+from .._core.tracing import breaks_graph
 from .._tree.protocol import Tree
 from .charts import WIDTH, Chart, histogram, share_bar
 from .guards import SAMPLE_SIZE, sample
-from .outline import Row, batch_shape, extent, leaves_in, omission, outline, untraced
+from .outline import Row, batch_shape, extent, leaves_in, omission, outline
 from .style import framed_tree
 from .thumbnails import thumbnails
 from .words import size_text, width_of
@@ -17,7 +18,7 @@ _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
 _LABELS = Row("field", None, (), "type", "shape", "library", "first values")
 
 
-@untraced
+@breaks_graph
 def render_html(tree: Tree) -> str:
     root = outline(tree, _MAX_FIELDS)
     shape = batch_shape(root)

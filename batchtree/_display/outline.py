@@ -1,9 +1,7 @@
 """A tree as a bounded outline of rows, which the text and the HTML both show."""
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import wraps
 from itertools import islice
 from typing import Any
 
@@ -45,19 +43,6 @@ class Row:
     @property
     def inner_guards(self) -> Guards:
         return self.guards if self.guard is None else (*self.guards, self.guard)
-
-
-def untraced(render: Callable[[Tree], str]) -> Callable[[Tree], str]:
-    """Keeps torch.compile out of `render` when a compiled function prints a tree."""
-
-    @wraps(render)
-    def run(tree: Tree) -> str:
-        if "torch._dynamo" not in sys.modules:
-            return render(tree)
-        text: str = sys.modules["torch"].compiler.disable(render)(tree)
-        return text
-
-    return run
 
 
 def outline(tree: Tree, limit: int) -> Row:

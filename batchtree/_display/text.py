@@ -3,14 +3,15 @@
 import reprlib
 from collections.abc import Iterator
 
+from .._core.tracing import breaks_graph
 from .._tree.protocol import Tree
-from .outline import Row, batch_shape, extent, omission, outline, untraced
+from .outline import Row, batch_shape, extent, omission, outline
 from .words import aligned
 
 _MAX_FIELDS = 75
 
 
-@untraced
+@breaks_graph
 @reprlib.recursive_repr()  # An object in the tree may print the tree.
 def render_text(tree: Tree) -> str:
     root = outline(tree, _MAX_FIELDS)

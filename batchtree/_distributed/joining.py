@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from .._core.join import join
 from .._core.pairing import mismatch, paired_children, sort_of
 from .._tree.paths import unwrapped
-from .._tree.protocol import BatchNode, Path, Tree, children_of
+from .._tree.protocol import Path, Tree, children_of, is_keyless
 
 
 def join_ranks(trees: Sequence[Tree], ranks: Sequence[int]) -> Tree:
     """`cat`, with no field ever filled in. `Batch()` stands for no rows of any structure."""
-    named = {
-        f"rank {rank}": tree
-        for rank, tree in zip(ranks, trees)
-        if not (isinstance(tree, BatchNode) and not tree.__dict__)
-    }
+    named = {f"rank {rank}": tree for rank, tree in zip(ranks, trees) if not is_keyless(tree)}
     _require_same_fields(named, ())
     return join(trees, 0, False, "raise", name_of=lambda i: f"rank {ranks[i]}")
 

@@ -6,6 +6,7 @@ import zlib
 from typing import Any
 
 from .._core.coerce import as_tree
+from .._core.tracing import breaks_graph
 from .atomic import write_atomically
 from .container import Reader, Writer
 from .entries import damaged, from_json, read, to_json
@@ -15,6 +16,7 @@ _VERSION = 1
 _VERSION_KEY, _TREE_KEY, _CHECKSUM_KEY = "batchtree.version", "batchtree.tree", "batchtree.crc32"
 
 
+@breaks_graph
 def save(tree: Any, path: str | os.PathLike[str]) -> None:
     """Write a tree to one safetensors file, atomically.
 

@@ -1,45 +1,22 @@
-"""The classes of typed batches and namedtuples.
+"""The classes of typed batches and namedtuples, which a file names but never imports."""
 
-A name in a file is only ever compared with the names of classes that already exist. Modules are
-not consulted, since even reading an attribute of one can import or run code.
-"""
+from collections.abc import Sequence
+from typing import Any
 
-import collections
-import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
-
-from .._tree import registry
+from .._tree.namedtuples import class_name, classes_named, named_tuple
+from .._tree.protocol import field_names
+from .._tree.registry import node_classes
 from .entries import Entry, damaged, read
-
-_STAND_IN = "_batchtree_stand_in"
-
-
-def class_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def _descendants(base: type) -> Iterator[type]:
-    children: list[type] = type.__subclasses__(base)
-    for cls in children:
-        yield cls
-        yield from _descendants(cls)
-
-
-def _named(classes: Iterable[type], name: str) -> list[type]:
-    """The classes of this name, newest first: a notebook may define one many times."""
-    qualname = name.partition(":")[2]
-    return [c for c in classes if c.__qualname__ == qualname and class_name(c) == name][::-1]
 
 
 def batch_class(name: str) -> type | None:
-    return next(iter(_named(registry._classes, name)), None)
+    return next(iter(classes_named(node_classes(), name)), None)
 
 
 def tuple_entry(value: tuple[Any, ...], items: list[Entry]) -> Entry:
     entry: Entry = {"type": "tuple", "items": items}
-    if hasattr(value, "_fields"):
-        entry.update({"class": class_name(type(value)), "fields": value._fields})
+    if field_names(value) is not None:
+        entry.update({"class": class_name(type(value)), "fields": field_names(value)})
     return entry
 
 
@@ -49,32 +26,8 @@ def decode_tuple(entry: Entry, items: Sequence[Any]) -> tuple[Any, ...]:
     fields = tuple(read(entry, "fields", list))
     if len(fields) != len(items) or not all([type(field) is str for field in fields]):
         raise damaged(f"a namedtuple of {len(items)} items lacks a name for each")
-    return named_tuple(read(entry, "class", str), fields, items)
-
-
-def named_tuple(name: str, fields: tuple[str, ...], items: Sequence[Any]) -> tuple[Any, ...]:
-    """A namedtuple of the class so named, or of a stand-in. Pickles refer to this function."""
-    for cls in _named(_descendants(tuple), name):
-        if getattr(cls, "_fields", None) == fields and not hasattr(cls, _STAND_IN):
-            try:
-                return tuple.__new__(cls, items)  # Not cls(...), which may be the user's code.
-            except TypeError:  # A tuple type written in C.
-                break
-    return tuple.__new__(_stand_in(name, fields), items)
-
-
-@functools.cache
-def _stand_in(name: str, fields: tuple[str, ...]) -> type[tuple[Any, ...]]:
-    """One class for each name, so that trees from two files have the same structure."""
-    module, _, qualname = name.partition(":")
+    name = read(entry, "class", str)
     try:
-        # namedtuple takes nothing but identifiers, and `rename` replaces any other.
-        cls = cast(Any, collections.namedtuple)("StandIn", fields, rename=True)
-    except SyntaxError:  # Two names that differ only until Python normalizes them.
-        cls = None
-    if cls is None or cls._fields != fields or not qualname.isprintable():
-        raise damaged(f"{name[:80]!r} is not a namedtuple with valid names")
-    cls.__module__, cls.__qualname__, cls.__name__ = module, qualname, qualname.rpartition(".")[2]
-    cls.__reduce__ = lambda self: (named_tuple, (name, fields, tuple(self)))
-    setattr(cls, _STAND_IN, True)
-    return cast("type[tuple[Any, ...]]", cls)
+        return named_tuple(name, fields, items)
+    except ValueError as error:
+        raise damaged(str(error)) from None

@@ -8,6 +8,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._core.coerce import too_deep
 from .._nodes.static import Static
+from .._tree.namedtuples import class_name
 from .._tree.paths import dotted, places, show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -26,7 +27,7 @@ from .._tree.protocol import (
     marker_of,
 )
 from .arrays import decode_array, encode_array
-from .classes import batch_class, class_name, decode_tuple, tuple_entry
+from .classes import batch_class, decode_tuple, tuple_entry
 from .constants import decode_constant, encode_constant
 from .container import Reader, Writer
 from .entries import Entry, damaged, decode_text, encode_text, read, unsavable

@@ -31,5 +31,6 @@ def register() -> None:
             _connect(library)
 
 
-call_after_import(_LIBRARIES, _connect)
-register()
+def install() -> None:
+    call_after_import(_LIBRARIES, _connect)
+    register()

@@ -3,7 +3,7 @@
 import copyreg
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from .._backends import Shape
@@ -45,6 +45,12 @@ class Frozen(Node):
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        for name, value in vars(cls).items():
+            if isinstance(value, cached_property):
+                raise TypeError(
+                    f"{cls.__name__}.{name} is a cached_property, whose value would become a "
+                    "field. Use a plain property."
+                )
         if not abstract:
             add_class(cls)
 

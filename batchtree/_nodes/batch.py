@@ -39,8 +39,6 @@ class Batch(Container, BatchNode):
         array([1., 2.])
     """
 
-    __module__ = "batchtree"
-
     def __init__(self, data: Any = None, /, **fields: Any) -> None:
         if self.__dict__:
             raise AttributeError("A Batch is immutable. Make a changed one with bt.update.")
@@ -95,6 +93,8 @@ def record(data: Any = None, /, **fields: Any) -> Batch:
 
 def given_fields(data: Any, fields: dict[str, Any]) -> Mapping[Any, Any]:
     """The fields that a constructor's arguments stand for. Keywords win, as in `dict`."""
+    if "_batchtree_children" in fields:
+        raise TypeError("A Batch is not a real dataclass. For dataclasses.replace, use bt.update.")
     if data is None:
         return fields
     own = data if type(data) is dict else fields_of(data)

@@ -26,8 +26,6 @@ class Static(Frozen, StaticNode):
         30
     """
 
-    __module__ = "batchtree"
-
     def __init__(self, value: Any) -> None:
         if not _is_hashable(value):
             raise TypeError(

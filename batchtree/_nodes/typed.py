@@ -2,6 +2,7 @@
 
 import inspect
 import typing
+from dataclasses import Field
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from .._tree.paths import show_all
@@ -12,8 +13,10 @@ from .batch import Batch, given_fields
 class TypedBatch(Batch):
     """A Batch with declared fields, which type checkers and editors can see.
 
-    Subclass it and annotate the fields; one may have a default. The subclass registers itself as
-    a pytree. Every function that keeps the declared fields keeps the class, and any other gives a
+    Subclass it and annotate the fields; one may have a default (a `Static`, for one value for all
+    rows: a bare scalar makes a record). The subclass registers itself as a pytree.
+
+    Every function that keeps the declared fields keeps the class, and any other gives a
     plain `Batch`. More fields may be added, and the annotations are not checked at run time.
 
     Raises:
@@ -28,7 +31,6 @@ class TypedBatch(Batch):
         ('Step', 'Batch')
     """
 
-    __module__ = "batchtree"
     _batchtree_defaults: ClassVar[dict[str, Any]] = {}
 
     if TYPE_CHECKING:
@@ -51,6 +53,16 @@ class TypedBatch(Batch):
                 f"{cls.__name__} declares {show_all(hidden)}, which is an attribute of every "
                 "Batch. Rename the field, or leave it undeclared and read it as batch[name]."
             )
+        if hasattr(cls, "__post_init__") or any(isinstance(x, Field) for x in defaults.values()):
+            raise TypeError(
+                f"{cls.__name__} is not a real dataclass, so `__post_init__` and `field()` would "
+                "do nothing. Use plain defaults, such as `{}`, and a classmethod for other work."
+            )
+        cls._batchtree_reserved = tuple(
+            name
+            for name in dir(cls)
+            if not hasattr(Batch, name) and isinstance(getattr(cls, name), property)
+        )
         cls._batchtree_declared = tuple(declared)
         cls._batchtree_defaults = defaults
         super().__init_subclass__(**kwargs)
@@ -64,6 +76,9 @@ class TypedBatch(Batch):
                 f"{cls.__name__} lacks {show_all(lacking)}; it was given {show_all(given)}. Pass "
                 "every declared field."
             )
+        hidden = [name for name in cls._batchtree_reserved if name in given]
+        if hidden:
+            raise TypeError(f"{cls.__name__}'s property would hide {show_all(hidden)}. Rename one.")
         super().__init__(given)
 
 

@@ -6,8 +6,8 @@ from .. import _backends as backends
 from .._backends import Array, dtypes, shape_of
 from .._core.coerce import as_tree
 from .._core.fill import Fill
-from .._core.missing import require_choice
 from .._core.presence import fill_absent, home_leaf, max_len, present_in, spread_over
+from .._tree.arguments import require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.paths import find, places, show
 from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, Tree, kind_name
@@ -42,8 +42,6 @@ class Ragged(_Wrapper, RaggedNode):
         >>> bt.to_list(r)
         [[1, 2, 3], [4]]
     """
-
-    __module__ = "batchtree"
 
     def __init__(self, values: Any, lengths: Any) -> None:
         values = as_tree(values)
@@ -124,8 +122,6 @@ class Masked(_Wrapper, MaskedNode):
         >>> bt.to_list(m + 1)
         [8, None, 10]
     """
-
-    __module__ = "batchtree"
 
     def __init__(self, values: Any, valid: Any) -> None:
         values = as_tree(values)

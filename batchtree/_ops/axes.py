@@ -6,8 +6,9 @@ from typing import Any
 
 from .. import _backends as backends
 from .._core.coerce import as_tree
+from .._tree.arguments import as_int
 from .._tree.engine import flatten, map_leaves
-from .._tree.shapes import as_int, axis_sizes, positive_axis, require_rank
+from .._tree.shapes import axis_sizes, positive_axis, require_rank
 from .signatures import keeps_type
 
 

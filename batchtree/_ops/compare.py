@@ -4,6 +4,7 @@ from typing import Any
 
 from .._core.coerce import as_tree
 from .._core.comparison import Difference, are_equal, differences
+from .._core.tracing import breaks_graph
 from .._display.table import diff_table
 
 
@@ -41,6 +42,7 @@ def allclose(a: Any, b: Any, *, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
     return are_equal(as_tree(a), as_tree(b), rtol, atol)
 
 
+@breaks_graph
 def diff(a: Any, b: Any, *, rtol: float = 0, atol: float = 0) -> Diff:
     """Every difference that `allclose` would find, as a sequence that prints as a table.
 

@@ -17,6 +17,7 @@ from .._tree.protocol import (
     MaskedNode,
     Path,
     RaggedNode,
+    Sentinel,
     Tree,
     WrapperNode,
     children_of,
@@ -28,13 +29,8 @@ from .._tree.protocol import (
     with_children,
 )
 
-
-class _Nothing:
-    pass
-
-
 #: What `keep_parts` gives for a tree of which nothing is kept.
-NOTHING = _Nothing()
+NOTHING = Sentinel()
 
 
 def keep_parts(tree: Tree, keeps: Callable[[Path, Tree], bool | None], path: Path = ()) -> Tree:

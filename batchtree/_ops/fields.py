@@ -14,6 +14,7 @@ from .._tree.protocol import (
     Path,
     Tree,
     children_of,
+    is_keyless,
     is_leaf,
     kind_name,
     make_batch,
@@ -266,7 +267,7 @@ def merge(*batches: Any) -> Any:
     """
     trees = [_with_fields(batch, "merge") for batch in batches]
     # Batch() adds nothing, and would open up a Ragged or replace a tuple.
-    trees = [t for t in trees if not isinstance(t, BatchNode) or t.__dict__] or [make_batch({})]
+    trees = [t for t in trees if not is_keyless(t)] or [make_batch({})]
     tree = trees[0]
     for other in trees[1:]:
         tree = merged(tree, other)

@@ -5,9 +5,10 @@ from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from .._core.coerce import as_tree, stack_records
 from .._core.join import join
-from .._core.missing import CHOICES, require_choice
+from .._core.missing import CHOICES
 from .._nodes.base import Container
 from .._nodes.batch import Batch
+from .._tree.arguments import require_choice
 from .._tree.protocol import Node, kind_name
 
 C = TypeVar("C", bound=Container)

@@ -16,6 +16,7 @@ from .._core.padding import check_widening, mask_of_lengths, resized_values, spr
 from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
 from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
+from .._tree.arguments import as_int
 from .._tree.engine import flatten
 from .._tree.paths import places, resolve, show
 from .._tree.protocol import (
@@ -32,7 +33,7 @@ from .._tree.protocol import (
     marker_of,
     rewrap,
 )
-from .._tree.shapes import as_int, length_of
+from .._tree.shapes import length_of
 from .join import as_inputs
 from .signatures import keeps_type
 

@@ -8,10 +8,10 @@ from .. import _backends as backends
 from .._backends import Array, dtypes, rank_of
 from .._core.coerce import as_tree
 from .._core.fill import Fill
-from .._core.missing import require_choice
 from .._core.padding import resized_values
 from .._core.presence import keep_present, max_len, present_in, spread_over
-from .._core.tracing import UntraceableError, may_break_graph
+from .._core.tracing import may_break_graph, untraceable
+from .._tree.arguments import require_choice
 from .._tree.engine import map_leaves
 from .._tree.paths import places, show
 from .._tree.protocol import (
@@ -33,8 +33,8 @@ Op = Literal["sum", "mean", "max", "min", "last"]
 def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
     """One item for each list, from its present items alone, whatever the padding holds.
 
-    Absent values are skipped, but the "last" record keeps its absent fields. For lists of lists the outer list is reduced: "last"
-    gives the last inner list, and the others work position by position.
+    Absent values are skipped, but the "last" record keeps its absent fields. For lists of lists the
+    outer list is reduced: "last" gives the last inner list, and the others go position by position.
 
     Args:
         r: A Ragged. In a tree that holds some, each is reduced and the other fields stay.
@@ -129,8 +129,8 @@ class _Reducer:
             at = np.argwhere(lacking)[0][:axis].tolist()
             row = f" in row {at[0] if len(at) == 1 else tuple(at)}" if at else ""
             raise ValueError(
-                f"{show(path)} has an empty list, or only absent items{row}, which has no {self.op}. Say what that "
-                "should give with `empty=`."
+                f"{show(path)} has an empty list (or only absent items){row}, which has no "
+                f"{self.op}. Say what that should give with `empty=`."
             )
 
     def _leaf(self, leaf: Array, path: Path, present: Array, wanted: Array, axis: int) -> Array:
@@ -163,7 +163,7 @@ class _Reducer:
 def _nan_for(out: Array, path: Path, op: str) -> float:
     name = backends.dtype_name(out)
     if dtypes.kind(name) not in "fc":
-        raise UntraceableError(
+        raise untraceable(
             f"Under tracing an empty list cannot raise, and {show(path)} has dtype {name}, which "
             f"has no NaN. Say what the {op} of one should be with `empty=`."
         )

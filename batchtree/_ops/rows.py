@@ -10,7 +10,7 @@ from .._core.casting import (
     fit_number,
     in_one_dtype,
     in_one_library,
-    is_python_number,
+    is_weak,
     python_dtype,
 )
 from .._core.coerce import as_tree
@@ -174,9 +174,17 @@ class _Choice:
 
 def _in_dtype_of(value: Any, other: Any, path: Path) -> Any:
     """A Python number in the dtype of the array `other`, unless it is of a higher kind."""
-    if not (is_python_number(value) and backends.is_array(other)):
+    if not (is_weak(value) and backends.is_array(other)):
         return value
-    name, own = backends.dtype_name(other), dtypes.kind(python_dtype(value))
+    name = backends.dtype_name(other)
+    if backends.is_array(value):
+        is_float = dtypes.kind(name) == "f" and dtypes.kind(backends.dtype_name(value)) in "if"
+        return (
+            value.astype(other.dtype)
+            if is_float and backends.of(other) is backends.of(value)
+            else value
+        )
+    own = dtypes.kind(python_dtype(value))
     holds = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}[own]
     if dtypes.kind(name) not in holds and not (name == "bool" and own == "i" and value in (0, 1)):
         return value

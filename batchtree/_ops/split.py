@@ -9,12 +9,12 @@ from .. import _backends as backends
 from .._backends import Array
 from .._core.coerce import as_tree
 from .._core.indexing import iterate_rows, select_rows
-from .._core.missing import require_choice
-from .._core.tracing import UntraceableError, may_break_graph
+from .._core.tracing import may_break_graph, untraceable
 from .._nodes.batch import Batch
+from .._tree.arguments import as_int, require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.protocol import Tree
-from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis
+from .._tree.shapes import axis_sizes, length_of, positive_axis
 from .signatures import keeps_type
 
 T = TypeVar("T")
@@ -75,6 +75,7 @@ def split(
 ) -> Iterator[Batch]: ...
 @overload
 def split(tree: T, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[T]: ...
+@may_break_graph
 def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[Any]:
     """Minibatches of `size` rows, made one at a time.
 
@@ -99,7 +100,7 @@ def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iter
     count = -(-rows // size) if last == "keep" else rows // size
     if last == "merge" and rows:
         count = max(count, 1)
-    order = None if rng is None else _permutation(rows, rng)
+    order = None if rng is None else _permutation(tree, rng)
     end = count * size if last == "drop" else rows
     return _minibatches(tree, size, count, end, order)
 
@@ -121,12 +122,14 @@ def shuffle(tree: Any, rng: Any) -> Any:
         np.True_
     """
     tree = as_tree(tree)
-    return select_rows(tree, _permutation(length_of(tree, flatten(tree)), rng))
+    return select_rows(tree, _permutation(tree, rng))
 
 
-def _permutation(rows: int, rng: Any) -> Array:
-    if backends.is_compiling():
-        raise UntraceableError(
+def _permutation(tree: Tree, rng: Any) -> Array:
+    flat = flatten(tree)
+    rows = length_of(tree, flat)
+    if any([backends.is_traced(leaf) for leaf in flat.leaves]):  # One order would be frozen in.
+        raise untraceable(
             "Shuffling draws on the host, so it cannot be traced. Draw a permutation yourself, "
             "and index with it."
         )

@@ -8,12 +8,12 @@ from .. import _backends as backends
 from .._backends import Array, dtypes, rank_of, shape_of
 from .._core.casting import cast_like, exact_number, in_one_library, is_python_number
 from .._core.coerce import as_tree
-from .._core.missing import require_choice
 from .._core.padding import resized_values
 from .._core.pairing import RowsOrRecord, require_one_sort
 from .._core.presence import keep_present, max_len, present_in, spread_over
 from .._core.selection import Selection, traced_mask_error
 from .._core.tracing import may_break_graph
+from .._tree.arguments import as_int, require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
@@ -27,7 +27,6 @@ from .._tree.protocol import (
     rewrap,
     with_children,
 )
-from .._tree.shapes import as_int
 from .signatures import keeps_type
 
 
@@ -90,6 +89,8 @@ def allocate(example: Any, size: int) -> Any:
     size = as_int(size, "size", 0)
 
     def rows(leaf: Any) -> Array:
+        if type(leaf).__name__ == "ShapeDtypeStruct":  # From jax.eval_shape.
+            return backends.JAX.full((size, *leaf.shape), None, leaf)
         # A fixed-width string would be as narrow as the example's happens to be.
         like = None if isinstance(leaf, (str, bytes)) else leaf
         return _blank(like, (size, *shape_of(leaf)))

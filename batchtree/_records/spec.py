@@ -30,8 +30,6 @@ class Spec:
         )
     """
 
-    __module__ = "batchtree"
-
     _codec: Codec | None = field(default=None, compare=False, kw_only=True)
 
     def __repr__(self) -> str:

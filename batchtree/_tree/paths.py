@@ -7,6 +7,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from .. import _backends as backends
 from .protocol import Key, Path, Tree, WrapperNode, children_of, is_constant, marker_of
 
 PathLike: TypeAlias = str | tuple[Key, ...]
@@ -93,7 +94,8 @@ def unknown_path(path: PathLike, known: Iterable[PathLike]) -> str:
     names = [dotted(other) for other in known]
     wanted = dotted(path)
     nearest = [name for name in names if name.endswith(f".{wanted}")]
-    nearest += difflib.get_close_matches(wanted, names, n=1)
+    if not backends.is_compiling():  # It cannot trace difflib, and `hasattr` comes through here.
+        nearest += difflib.get_close_matches(wanted, names, n=1)
     hint = f"Did you mean {show(nearest[0])}?" if nearest else f"The fields are {show_all(names)}."
     return f"There is no field '{wanted}'. {hint}"
 

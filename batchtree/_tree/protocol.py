@@ -15,6 +15,10 @@ N = TypeVar("N", bound="Node")
 MAX_DEPTH = 64
 
 
+class Sentinel:
+    """A value that stands where a tree could, and is none."""
+
+
 class Node:
     """A pytree node of this package."""
 
@@ -27,6 +31,8 @@ class BatchNode(Node):
     __slots__ = ()
     #: The fields that a subclass must have.
     _batchtree_declared: ClassVar[tuple[str, ...]] = ()
+    #: A subclass's properties, which would hide fields of these names.
+    _batchtree_reserved: ClassVar[tuple[str, ...]] = ()
 
 
 class WrapperNode(Node):
@@ -65,11 +71,12 @@ def make_node(cls: type[N], keys: Iterable[str], children: Iterable[Any]) -> N:
 
 
 def make_batch(fields: dict[str, Any], cls: type | None = None) -> Any:
-    """A Batch; of the class `cls` if the fields include all that it declares."""
+    """A Batch; of the class `cls` if the fields include all that it declares, and it hides none."""
     keeps_class = (
         cls is not None
         and issubclass(cls, BatchNode)
         and all([name in fields for name in cls._batchtree_declared])
+        and not any([name in fields for name in cls._batchtree_reserved])
     )
     keys = sorted(fields)
     return make_node(
@@ -123,6 +130,15 @@ def map_children(fn: Callable[[Any, Tree], Tree], tree: Tree) -> Tree:
     """A Batch or tuple with each child replaced by `fn(key, child)`."""
     children = children_of(tree) or {}
     return with_children(tree, {key: fn(key, child) for key, child in children.items()})
+
+
+def field_names(tree: Tree) -> tuple[str, ...] | None:
+    """The names in a namedtuple; None for anything else."""
+    return getattr(tree, "_fields", None) if isinstance(tree, tuple) else None
+
+
+def is_keyless(tree: Tree) -> bool:
+    return isinstance(tree, BatchNode) and len(tree.__dict__) == 0
 
 
 def is_constant(tree: Tree) -> bool:

@@ -27,3 +27,7 @@ def add_registrar(registrar: Registrar) -> None:
             _registrars.append(registrar)
             for cls in _classes:
                 registrar(cls)
+
+
+def node_classes() -> list[type[Node]]:
+    return list(_classes)

@@ -1,24 +1,13 @@
 """The leading axes that the leaves of a tree share, and the errors when they do not."""
 
-import operator
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _backends as backends
 from .._backends import Shape, rank_of, shape_of
+from .arguments import as_int
 from .engine import Flat, flatten
 from .paths import Place, places, show
 from .protocol import MaskedNode, Node, RaggedNode, Tree
-
-
-def as_int(value: Any, name: str, minimum: int | None = None) -> int:
-    """An integer argument, checked. A symbolic size passes through unevaluated."""
-    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
-        raise TypeError(f"`{name}` must be an integer, got {value!r}.")
-    number: int = operator.index(value) if backends.is_array(value) else value
-    if minimum is not None and number < minimum:
-        raise ValueError(f"`{name}` must be at least {minimum}, got {number}.")
-    return number
 
 
 def row_count(flat: Flat) -> int | None:
