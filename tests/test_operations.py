@@ -89,7 +89,9 @@ def test_a_date_does_not_wrap_in_a_finer_unit():
     for mix in (bt.cat, bt.collate, lambda xs: bt.set_rows(xs[1], [0], xs[0])):
         with pytest.raises(ValueError, match=r"'t'.*cannot hold"):
             mix([{"t": never}, {"t": now}])
-    assert not bt.equal(never, never.astype(now.dtype))
+    wrapped = (never.view(np.int64) * 86_400 * 10**9).view(now.dtype)
+    assert not bt.equal(never, wrapped)
+    assert not bt.equal(now + np.timedelta64(1, "ns"), now.astype(never.dtype))
     assert bt.equal(now, now.astype(never.dtype))
     assert not bt.equal(np.array([1], "m8[s]"), [1])
 

@@ -115,15 +115,18 @@ def test_what_mypy_sees(tmp_path, monkeypatch):
     source = textwrap.dedent("""
         from typing import assert_type
         import numpy as np
+        import numpy.typing
         import batchtree as bt
 
+        Floats = np.typing.NDArray[np.float64]
+
         class Step(bt.TypedBatch):
-            obs: np.ndarray
-            reward: np.ndarray
+            obs: Floats
+            reward: Floats
 
         step = Step(obs=np.zeros(2), reward=np.zeros(2))
         plain: bt.Batch = step
-        assert_type(step.obs, np.ndarray)
+        assert_type(step.obs, Floats)
         assert_type(step[0], Step)
         assert_type(step[step.obs > 0], Step)
         assert_type(step[:, 0] * 2, Step)

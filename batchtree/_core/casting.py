@@ -19,8 +19,10 @@ NameOf: TypeAlias = Callable[[int], str]
 def same_values(a: Array, b: Array) -> Array:
     """Where two NumPy arrays are exactly equal, whatever their dtypes. NaN equals NaN."""
     if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind and a.dtype.kind in "Mm":
-        # `==` would overflow in the finer unit just as a cast does, so cast both ways.
-        return same_values(a.astype(b.dtype), b) & same_values(a, b.astype(a.dtype))
+        # `==` would go to the finer unit, where a far date overflows. The coarser one is safe.
+        fine, coarse = (a, b) if np.can_cast(b.dtype, a.dtype) else (b, a)
+        rounded = fine.astype(coarse.dtype)
+        return same_values(rounded, coarse) & same_values(rounded.astype(fine.dtype), fine)
     same = (a == b) | ((a != a) & (b != b))
     for whole, other in ((a, b), (b, a)):
         if whole.dtype.kind in "iu" and whole.itemsize == 8 and other.dtype.kind in "fc":

@@ -181,7 +181,7 @@ def _as_other(rows: Array, name: str, slots: Slots, path: Path) -> Array:
         cast = rows.astype(name)
         changed = np.argwhere(~same_values(cast, rows))
         bad = int(changed[0, 0]) if len(changed) else None
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         bad = 0
     if bad is not None:
         raise ValueError(
