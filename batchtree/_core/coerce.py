@@ -143,13 +143,13 @@ def _is_plain_data(item: Any) -> bool:
 def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
     if not items:
         return np.zeros(0)
-    if not backends.is_compiling():
-        quick = quick_stack(items, types_in(items))
-        if quick is not None:
-            return quick
-    if all([_is_plain_data(item) for item in items if type(item) is tuple]):
+    types = types_in(items)
+    quick = None if backends.is_compiling() else quick_stack(items, types)
+    if quick is not None:
+        return quick
+    if tuple in types and all([_is_plain_data(item) for item in items if type(item) is tuple]):
         items = [list(item) if type(item) is tuple else item for item in items]
-    if any([fields_of(item) is not None for item in items]):
+    if types != {list} and any([fields_of(item) is not None for item in items]):
         return stack_records(items, 0, "warn", None, path, depth + 1, _name_item)
     trees = [_convert(item, path, depth + 1, []) for item in items]
     if all([tree is None or is_leaf(tree) for tree in trees]):

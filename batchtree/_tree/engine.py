@@ -83,7 +83,8 @@ def rebuild(
 ) -> Tree:
     """The tree of `flat` with other leaves, which must be leaves and not containers."""
     tree = flat.spec.unflatten(leaves)
-    if flat.cached:
+    # After a graph break, a Flat made eagerly can reach a frame that is being traced.
+    if flat.cached and not backends.is_compiling():
         _write_cache(tree, Flat(leaves, flat.spec, True, length, traits))
     return tree
 
