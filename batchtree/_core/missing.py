@@ -23,8 +23,8 @@ from .._tree.protocol import (
     make_masked,
 )
 from .casting import NameOf
-from .fill import Fill, byte_size, check_padding
-from .padding import spread
+from .fill import Fill
+from .padding import check_spreading, spread
 from .presence import home_leaf
 
 CHOICES = ("warn", "fill", "mask", "drop", "raise")
@@ -101,7 +101,7 @@ class Gaps:
         if self.axis != 0:
             raise ValueError(f'{sides} Filling needs axis=0: add it, or pass missing="drop".')
         joined = join_present()
-        self._check_size(joined, inputs, path)
+        check_spreading(joined, sum([self.sizes[i] for i in inputs]), path)
         mask = self._row_mask(has, inputs, home_leaf(joined))
         full = spread(joined, mask, Fill(self.fill, *self.trees), path)
         if self.missing == "mask" and not isinstance(full, MaskedNode):
@@ -113,13 +113,6 @@ class Gaps:
         if not (is_objects and all([h or item is None for item, h in zip(items, has)])):
             self.filled.append(path)
         return full
-
-    def _check_size(self, joined: Tree, inputs: list[int], path: Path) -> None:
-        leaves = flatten(joined).leaves
-        if not backends.is_traced(home_leaf(joined)):
-            rows = sum([self.sizes[i] for i in inputs])
-            room = sum([byte_size(x, (rows, *x.shape[1:])) for x in leaves])
-            check_padding(room, sum(map(byte_size, leaves)), path)
 
     def _row_mask(self, has: list[bool], inputs: list[int], like: Array) -> Array:
         sizes = [self.sizes[i] for i in inputs]

@@ -11,7 +11,7 @@ from .._tree.engine import flatten, map_leaves, rebuild
 from .._tree.paths import places
 from .._tree.protocol import Path, RaggedNode, Tree, WrapperNode, marker_of, rewrap
 from .fill import Fill, byte_size, check_padding
-from .presence import inner_shape, length_mask, max_len
+from .presence import home_leaf, inner_shape, length_mask, max_len
 
 
 def mask_of_lengths(lengths: Array, width: int) -> Array:
@@ -49,6 +49,14 @@ def spread(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
         for place in places(packed, path)
     ]
     return rebuild(flatten(packed), leaves)
+
+
+def check_spreading(packed: Tree, rows: int, path: Path) -> None:
+    """Apply the limit on padding before `packed` is spread out over this many rows."""
+    if not backends.is_traced(home_leaf(packed)):
+        leaves = flatten(packed).leaves
+        room = sum([byte_size(leaf, (rows, *leaf.shape[1:])) for leaf in leaves])
+        check_padding(room, sum(map(byte_size, leaves)), path)
 
 
 def resize_leaf(leaf: Array, axis: int, width: int) -> Array:

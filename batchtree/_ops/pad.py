@@ -8,11 +8,11 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import Array, rank_of
 from .._core.coerce import as_tree, fields_of
-from .._core.fill import Fill, byte_size, check_padding
+from .._core.fill import Fill
 from .._core.indexing import select_rows
 from .._core.join import join
 from .._core.join_leaves import quick_cat, types_in
-from .._core.padding import check_widening, mask_of_lengths, resized_values, spread
+from .._core.padding import check_spreading, check_widening, mask_of_lengths, resized_values, spread
 from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
 from .._core.tracing import concrete, may_break_graph
 from .._nodes.wrappers import Ragged
@@ -70,25 +70,24 @@ def pad(
     if packed is not None or types <= {list}:
         lengths = list(map(len, trees))
     else:
-        lengths = [_item_length(item, i) for i, item in enumerate(trees)]
+        trees = [_as_item(item, i) for i, item in enumerate(trees)]
+        lengths = [length_of(tree, flatten(tree)) for tree in trees]
     longest = max(lengths) if lengths else 0
     limit = longest if length is None else as_int(length, "length", 0)
     if longest > limit:
         if not truncate:
             raise too_long((), f"item {lengths.index(longest)} has {longest}", limit)
-        trees = [
-            x[:limit] if type(x) is list else select_rows(as_tree(x), slice(limit)) for x in trees
-        ]
+        trees = [x[:limit] if type(x) is list else select_rows(x, slice(limit)) for x in trees]
         lengths = [min(n, limit) for n in lengths]
     if types <= {list}:
         packed = as_tree([x for item in trees for x in item])
     elif packed is None:
-        packed = join([as_tree(x) for x in trees], 0, False, name_of=lambda i: f"item {i}")
+        packed = join(trees, 0, False, name_of=lambda i: f"item {i}")
     ragged = padded(packed, lengths, padded_width(limit, multiple_of), fill, length is None)
     return select_rows(ragged, 0) if is_single else ragged
 
 
-def _item_length(item: Any, i: int) -> int:
+def _as_item(item: Any, i: int) -> Tree:
     tree = as_tree(item)
     flat = flatten(tree)
     is_scalars = isinstance(item, tuple) and any([rank_of(leaf) == 0 for leaf in flat.leaves])
@@ -99,7 +98,7 @@ def _item_length(item: Any, i: int) -> int:
             "no rows. Pass one sequence as an array, make a list of a tuple, or use bt.collate for "
             "optional values."
         )
-    return length_of(tree, flat)
+    return tree
 
 
 def padded_width(needed: int, multiple_of: int | None) -> int:
@@ -119,14 +118,11 @@ def too_long(path: Path, what: str, width: int, fix: str = "pass truncate=True")
 
 def padded(packed: Tree, lengths: Any, width: int, fill: Any, is_limited: bool) -> Ragged:
     """A Ragged from rows that lie end to end, and the lengths of their lists."""
-    like = home_leaf(packed)
     if isinstance(lengths, list) and not backends.is_compiling():
         lengths = np.array(lengths, np.int64)
-    marker = backends.beside(lengths, like)
-    if is_limited and not backends.is_traced(like):
-        leaves = flatten(packed).leaves
-        room = sum([byte_size(x, (len(lengths), width, *x.shape[1:])) for x in leaves])
-        check_padding(room, sum(map(byte_size, leaves)), ())
+    marker = backends.beside(lengths, home_leaf(packed))
+    if is_limited:
+        check_spreading(packed, len(lengths) * width, ())
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
     mask = mask_of_lengths(marker if isinstance(lengths, list) else lengths, width)
