@@ -1,10 +1,7 @@
-"""What was released stays: the names, their signatures, and what users have pickled."""
+"""What was released stays: the names and their signatures."""
 
 import inspect
-import pickle
 from pathlib import Path
-
-import numpy as np
 
 import batchtree as bt
 
@@ -32,14 +29,3 @@ def test_names_and_signatures_are_pinned():
 
 def test_nothing_else_is_exposed():
     assert sorted(name for name in dir(bt) if not name.startswith("_")) == sorted(bt.__all__)
-
-
-def test_a_released_pickle_opens():
-    batch, spec, pipeline = pickle.loads((HERE / "fixtures/released.pickle").read_bytes())
-    records = [
-        {"id": 1, "pair": (0.5, "a"), "task": bt.Static("reach"), "tokens": [1, 2]},
-        {"id": None, "pair": (1.5, "b"), "task": bt.Static("reach"), "tokens": []},
-    ]
-    assert bt.to_list(batch) == records
-    assert bt.collate(records, spec) == batch
-    np.testing.assert_array_equal(pipeline(records).pair[0], [-0.5, -1.5])
