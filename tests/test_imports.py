@@ -32,10 +32,12 @@ SOURCES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
 
 
 def imports(name):
-    """The package's own modules, and the outside ones, that a module imports."""
+    """The package's own modules, and the outside ones, that a module imports when it runs."""
     own, outside = set(), set()
     package = SOURCES[name].relative_to(PACKAGE).parts[:-1]
-    for node in ast.walk(ast.parse(SOURCES[name].read_text())):
+    body = ast.parse(SOURCES[name].read_text()).body
+    at_run_time = [x for x in body if not ast.unparse(x).startswith("if TYPE_CHECKING")]
+    for node in [inner for statement in at_run_time for inner in ast.walk(statement)]:
         if isinstance(node, ast.Import):
             outside |= {alias.name.split(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:

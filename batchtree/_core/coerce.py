@@ -64,7 +64,7 @@ def is_list(value: Any) -> bool:
 
 def as_tree(value: Any, path: Path = ()) -> Tree:
     """A function's argument as a tree, with no check of lengths."""
-    return value if isinstance(value, Node) else _convert(value, path, len(path), [])
+    return value if isinstance(value, Node) else coerce(value, path, len(path), [])
 
 
 def fill_batch(
@@ -81,11 +81,11 @@ def fill_batch(
         if type(value) is np.ndarray and not value.dtype.hasobject:
             parts.append(value)
         else:
-            value = _convert(value, (*path, key), depth + 1, parts)
+            value = coerce(value, (*path, key), depth + 1, parts)
         fields[key] = value
 
 
-def _convert(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
+def coerce(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
     if depth > MAX_DEPTH:
         raise too_deep(path)
     if type(value) is dict:
@@ -94,7 +94,7 @@ def _convert(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
         return None
     if backends.of(value) is backends.NUMPY and not isinstance(value, _KEPT_AS_IS):
         if isinstance(value, tuple):
-            items = [_convert(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
+            items = [coerce(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
             # A namedtuple, or a named result such as torch.max gives.
             is_named = hasattr(value, "_fields") or hasattr(value, "n_fields")
             return make_tuple(type(value) if is_named else tuple, items)
@@ -150,11 +150,11 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
     if tuple in types and all([_is_plain_data(item) for item in items if type(item) is tuple]):
         items = [list(item) if type(item) is tuple else item for item in items]
     if types != {list} and any([fields_of(item) is not None for item in items]):
-        return stack_records(items, 0, "warn", None, path, depth + 1, _name_item)
-    trees = [_convert(item, path, depth + 1, []) for item in items]
+        return PUBLIC["stack"](items, 0, "warn", None, path, depth + 1, _name_item)
+    trees = [coerce(item, path, depth + 1, []) for item in items]
     if all([tree is None or is_leaf(tree) for tree in trees]):
         return stack_leaves(trees, 0, path, _name_item)
-    return join(trees, 0, True, path=path, name_of=_name_item)
+    return PUBLIC["stack"](trees, 0, "warn", None, path, depth + 1, _name_item)
 
 
 def stack_records(
@@ -168,11 +168,11 @@ def stack_records(
 ) -> Tree:
     """`stack` for rows that may still be plain dicts."""
     if rows and type(rows[0]) is dict and axis == 0 and not backends.is_compiling():
-        stacked = _stack_dicts(rows, _convert(rows[0], path, depth, []))
+        stacked = _stack_dicts(rows, coerce(rows[0], path, depth, []))
         if stacked is not None:
             return stacked
     if not all([issubclass(cls, Node) for cls in types_in(rows)]):
-        rows = [_convert(row, path, depth, []) for row in rows]
+        rows = [coerce(row, path, depth, []) for row in rows]
     return join(rows, axis, True, missing, fill, path, name_of)
 
 
@@ -201,3 +201,6 @@ def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
         items = list(map(_stack_dicts, zip(*rows), first))
         return None if any([x is None for x in items]) else tuple(items)
     return quick
+
+
+PUBLIC["stack"] = stack_records

@@ -89,7 +89,7 @@ def stack_leaves(
         if out is not None:
             return out
     arrays = in_one_library(leaves, path, name_of)
-    _require_shapes(arrays, None, path, name_of)
+    require_shapes(arrays, None, path, name_of)
     return backends.of(arrays[0]).stack(in_one_dtype(arrays, path, name_of), axis)
 
 
@@ -105,11 +105,11 @@ def quick_cat(arrays: Sequence[Any]) -> Array | None:
 
 def cat_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) -> Array:
     arrays = in_one_library(leaves, path, name_of)
-    _require_shapes(arrays, axis, path, name_of)
+    require_shapes(arrays, axis, path, name_of)
     return backends.of(arrays[0]).concatenate(in_one_dtype(arrays, path, name_of), axis)
 
 
-def _require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_of: NameOf) -> None:
+def require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_of: NameOf) -> None:
     """Raise unless the shapes are equal, but for the axis `free`."""
     shapes = [shape_of(x) for x in arrays]
     fixed = shapes if free is None else [(len(s), s[:free], s[free + 1 :]) for s in shapes]

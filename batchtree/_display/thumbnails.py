@@ -12,7 +12,7 @@ from .charts import unit_range
 from .guards import Guards, present_positions
 from .leaves import Leaf, read
 
-_COUNT, _MAX_SIDE = 6, 64
+_THUMBNAILS, _MAX_SIDE = 6, 64
 
 
 class Thumbnail(NamedTuple):
@@ -30,7 +30,7 @@ def thumbnails(leaf: Leaf, guards: Guards, batch_rank: int) -> list[Thumbnail]:
         return []
     lead = shape[: -len(layout)]
     positions = present_positions(lead, guards).values
-    picks = np.linspace(0, len(positions) - 1, min(_COUNT, len(positions))).round().astype(int)
+    picks = np.linspace(0, len(positions) - 1, min(_THUMBNAILS, len(positions))).round().astype(int)
     sizes = dict(zip(layout, shape[len(lead) :]))
     step = -(-max(sizes["H"], sizes["W"]) // _MAX_SIDE)
     parts = [slice(3) if axis == "C" else slice(None, None, step) for axis in layout]

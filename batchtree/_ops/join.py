@@ -1,17 +1,21 @@
 """`cat` and `stack`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
 from .._core.coerce import as_tree, stack_records
 from .._core.join import join
 from .._core.missing import CHOICES
-from .._nodes.base import Container
-from .._nodes.batch import Batch
 from .._tree.arguments import require_choice
 from .._tree.protocol import Node, kind_name
 
-C = TypeVar("C", bound=Container)
+if TYPE_CHECKING:
+    from .._nodes.base import Container
+    from .._nodes.batch import Batch
+
+C = TypeVar("C", bound="Container")
 Missing: TypeAlias = Literal["warn", "fill", "mask", "drop", "raise"]
 
 

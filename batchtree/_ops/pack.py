@@ -1,6 +1,8 @@
 """The padding-free forms of a Ragged."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from .._core.indexing import select_rows
 from .._core.padding import mask_of_lengths
 from .._core.presence import max_len
 from .._core.tracing import concrete, may_break_graph
-from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
 from .._tree.protocol import MaskedNode, RaggedNode, Tree, kind_name
 from .._tree.shapes import length_of
 from .pad import padded
+
+if TYPE_CHECKING:
+    from .._nodes.wrappers import Ragged
 
 _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced function."
 

@@ -1,7 +1,9 @@
 """Making Raggeds from lists, and changing their width."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from .._core.join_leaves import quick_cat, types_in
 from .._core.padding import check_spreading, check_widening, mask_of_lengths, resized_values, spread
 from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
 from .._core.tracing import concrete, may_break_graph
-from .._nodes.wrappers import Ragged
 from .._tree.arguments import as_int
 from .._tree.engine import flatten
 from .._tree.paths import places, resolve, show
@@ -36,6 +37,9 @@ from .._tree.protocol import (
 from .._tree.shapes import length_of
 from .join import as_inputs
 from .signatures import keeps_type
+
+if TYPE_CHECKING:
+    from .._nodes.wrappers import Ragged
 
 
 def pad(

@@ -106,7 +106,7 @@ def _spread_number(tree: Tree, other: Tree, path: Path = ()) -> Tree:
     return with_children(other, spread)
 
 
-def _name_side(i: int) -> str:
+def _name_choice(i: int) -> str:
     return "`b`" if i else "`a`"
 
 
@@ -115,19 +115,19 @@ class _Choice:
 
     def __init__(self, condition: Array) -> None:
         self.condition = condition
-        self.sides = [RowsOrRecord(_name_side(i)) for i in range(2)]
+        self.sides = [RowsOrRecord(_name_choice(i)) for i in range(2)]
 
     def run(self, sides: list[Tree], path: Path) -> Tree:
         if any([isinstance(side, MaskedNode) for side in sides]):
             return self._masked(sides, path)
-        require_one_sort(sides, path, _name_side)
+        require_one_sort(sides, path, _name_choice)
         if isinstance(sides[0], RaggedNode):
             return self._wrappers(align_wrappers(sides, path), path)
         if is_constant(sides[0]):
             return sides[0]
         if is_leaf(sides[0]):
             return self._leaves(sides, path)
-        children = paired_children(sides, path, _name_side)
+        children = paired_children(sides, path, _name_choice)
         chosen = {key: self.run(column, (*path, key)) for key, column in children.items()}
         return with_children(model_container(sides), chosen)
 
@@ -153,7 +153,7 @@ class _Choice:
     def _leaves(self, sides: list[Any], path: Path) -> Array:
         self._check_shapes([shape_of(side) for side in sides], path)
         sides = [_in_dtype_of(sides[0], sides[1], path), _in_dtype_of(sides[1], sides[0], path)]
-        a, b = in_one_dtype(in_one_library(sides, path, _name_side), path, _name_side)
+        a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
         mask = spread_over(self.condition, a if a.ndim >= b.ndim else b)
         return backends.of(a).where(mask, a, b)
 

@@ -1,6 +1,8 @@
 """Cutting a rollout into episodes."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,11 +11,13 @@ from .._backends import Array, Shape, shape_of
 from .._core.coerce import as_tree
 from .._core.indexing import select_rows
 from .._core.tracing import concrete, may_break_graph
-from .._nodes.wrappers import Ragged
 from .._tree.engine import flatten
 from .._tree.protocol import MaskedNode, Tree, children_of, is_leaf, kind_name, map_children, rewrap
 from .._tree.shapes import axis_sizes
 from .pad import padded, padded_width, too_long
+
+if TYPE_CHECKING:
+    from .._nodes.wrappers import Ragged
 
 
 @may_break_graph

@@ -3,10 +3,14 @@
 A mapping is the exception: it comes back as a Batch. The decorators do nothing at run time.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from __future__ import annotations
 
-from .._nodes.batch import Batch
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+if TYPE_CHECKING:
+    from .._nodes.batch import Batch
+
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,7 +1,9 @@
 """Taking trees apart by rows, and shuffling them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -10,12 +12,14 @@ from .._backends import Array
 from .._core.coerce import as_tree
 from .._core.indexing import iterate_rows, select_rows
 from .._core.tracing import may_break_graph, untraceable
-from .._nodes.batch import Batch
 from .._tree.arguments import as_int, require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.protocol import Tree
 from .._tree.shapes import axis_sizes, length_of, positive_axis
 from .signatures import keeps_type
+
+if TYPE_CHECKING:
+    from .._nodes.batch import Batch
 
 T = TypeVar("T")
 Last = Literal["keep", "merge", "drop"]

@@ -5,8 +5,7 @@ from typing import Any
 
 from .._core.coerce import as_tree
 from .._core.mapping import LeafTest, map_data
-from .._tree import engine
-from .._tree.engine import IsLeaf, TreeSpec
+from .._tree.engine import IsLeaf, TreeSpec, raw_flatten, raw_map, raw_paths
 from .._tree.paths import PathLike, as_paths, is_under, resolve
 from .._tree.protocol import Path, Tree
 
@@ -25,7 +24,7 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
         >>> bt.tree_map(np.shape, bt.Batch(x=np.zeros((3, 2)))).x
         (3, 2)
     """
-    return engine.raw_map(fn, _as_raw_tree(tree), [_as_raw_tree(x) for x in rest], is_leaf)
+    return raw_map(fn, _as_raw_tree(tree), [_as_raw_tree(x) for x in rest], is_leaf)
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
@@ -36,7 +35,7 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
         >>> leaves
         [array([1]), array([2])]
     """
-    return engine.raw_flatten(_as_raw_tree(tree), is_leaf)
+    return raw_flatten(_as_raw_tree(tree), is_leaf)
 
 
 def tree_unflatten(treespec: TreeSpec, leaves: Iterable[Any]) -> Any:
@@ -57,7 +56,7 @@ def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
         >>> bt.tree_leaves(bt.pad([[5]]))
         [array([[5]]), array([1])]
     """
-    return engine.raw_flatten(_as_raw_tree(tree), is_leaf)[0]
+    return raw_flatten(_as_raw_tree(tree), is_leaf)[0]
 
 
 def tree_paths(tree: Any, is_leaf: IsLeaf = None) -> list[Path]:
@@ -67,7 +66,7 @@ def tree_paths(tree: Any, is_leaf: IsLeaf = None) -> list[Path]:
         >>> bt.tree_paths(bt.Batch(obs={"pos": [1]}, tokens=bt.pad([[5]])))
         [('obs', 'pos'), ('tokens', 'values'), ('tokens', 'lengths')]
     """
-    return engine.raw_paths(_as_raw_tree(tree), is_leaf)
+    return raw_paths(_as_raw_tree(tree), is_leaf)
 
 
 def leaf_test(tree: Tree, where: Where) -> LeafTest:

@@ -52,11 +52,11 @@ def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
     if hints.is_ragged and isinstance(spec, ArraySpec) and spec.shape:
         spec = ListSpec(ArraySpec(spec.shape[1:], spec.dtype, spec.library))
     if isinstance(spec, (ListSpec, AxisSpec)):
-        return _lists(column, spec, hints.past_ragged())
+        return _conformed_lists(column, spec, hints.past_ragged())
     if isinstance(spec, FieldsSpec):
-        return _fields(column, spec, hints)
+        return _conformed_fields(column, spec, hints)
     assert isinstance(spec, ArraySpec)
-    return _arrays(column, spec)
+    return _conformed_arrays(column, spec)
 
 
 def _describe(spec: Spec | None) -> str:
@@ -90,7 +90,7 @@ def _encoded(column: Column, encode: Callable[[Any], Any]) -> Column:
     return column.replaced(values)
 
 
-def _lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) -> Tree:
+def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) -> Tree:
     if not column.types <= {list, tuple}:
         _require(column, spec, lambda x: sort_of_value(x) in ("list", "tuple") or has_rows(x))
     item = spec.item
@@ -108,7 +108,7 @@ def _lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) -> Tree:
     return column.ragged(lengths, lambda slots: conform(column.items(slots, count), item, hints))
 
 
-def _fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
+def _conformed_fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
     specs = dict(spec.fields)
     below = hints.by_key(specs, column.path, False)
     columns: dict[Any, Any] = {}
@@ -132,7 +132,7 @@ def _fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
     return make_batch(children, spec.cls)
 
 
-def _arrays(column: Column, spec: ArraySpec) -> Tree:
+def _conformed_arrays(column: Column, spec: ArraySpec) -> Tree:
     if not column.values:
         return _fitted(np.zeros(0), spec, column.slots, column.path)
     if spec.dtype == "object" and not spec.shape:

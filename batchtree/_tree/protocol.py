@@ -57,7 +57,8 @@ class StaticNode(Node):
     value: Any
 
 
-#: The public class of each kind. The classes enter themselves, so imports run one way.
+#: What lower layers must call: the public classes, and `stack`, which coercion needs for a list
+#: and which itself coerces. Each enters itself, so imports run one way.
 PUBLIC: dict[str, Any] = {}
 
 
