@@ -1,17 +1,17 @@
 """Immutable batches of nested arrays, with pure functions for NumPy, torch and JAX."""
 
+from sys import modules as _modules
+
 from . import distributed
-from ._arrow import from_arrow, to_arrow
-from ._core.missing import MissingFieldWarning
-from ._describe import describe
-from ._files import load, save
+from ._arrow.tables import from_arrow, to_arrow
+from ._describe.description import describe
+from ._files.api import load, save
 from ._hooks import install as _install_hooks
 from ._hooks import register
 from ._nodes.batch import Batch, record
 from ._nodes.static import Static
 from ._nodes.typed import TypedBatch
 from ._nodes.wrappers import Masked, Ragged
-from ._ops.axes import reshape, swapaxes
 from ._ops.compare import allclose, diff, equal
 from ._ops.convert import to_jax, to_numpy, to_torch
 from ._ops.fields import (
@@ -25,15 +25,13 @@ from ._ops.fields import (
     to_dict,
     update,
 )
-from ._ops.join import cat, stack
-from ._ops.pack import pack, unpack, unpad
-from ._ops.pad import pad, repad
-from ._ops.reduce import reduce
-from ._ops.rows import index, isnull, where
-from ._ops.segment import segment
+from ._ops.index import index, reshape, swapaxes
+from ._ops.join import MissingFieldWarning, cat, stack
+from ._ops.map import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tree_unflatten
+from ._ops.pad import pack, pad, repad, segment, unpack, unpad
+from ._ops.reduce import isnull, reduce
 from ._ops.split import chunk, shuffle, split, unstack
-from ._ops.tree import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tree_unflatten
-from ._ops.write import allocate, clear, set_rows
+from ._ops.write import allocate, clear, set_rows, where
 from ._records.collate import collate
 from ._records.inspection import check, spec_of
 from ._records.spec import Spec
@@ -111,5 +109,11 @@ __all__ = [
 for _name in __all__:
     if callable(globals()[_name]):
         globals()[_name].__module__ = __name__
+# Released pickles name these modules, whose classes and functions have moved.
+for _former, _present in {
+    "_core": "_ops",
+    "_core.comparison": "_ops.compare",
+}.items():
+    _modules[f"{__name__}.{_former}"] = _modules[f"{__name__}.{_present}"]
 # Last, since torch records each class under the name that it has now.
 _install_hooks()

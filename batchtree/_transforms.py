@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from . import _backends as backends
-from ._core.coerce import as_tree
-from ._core.indexing import read_keys
-from ._ops.editing import with_field
+from ._ops.coerce import as_tree
+from ._ops.fields import with_field
+from ._ops.index import read_keys
 from ._tree.paths import PathLike, resolve
 
 Transform = Callable[[Any], Any]

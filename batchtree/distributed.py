@@ -7,13 +7,12 @@ travel as pickles, as in torch's own object collectives, so the ranks must trust
 
 from typing import Any
 
-from ._backends import Array
-from ._core.coerce import as_tree
-from ._core.indexing import select_rows
+from ._backends.interface import Array
 from ._distributed.group import Group, is_alone
 from ._distributed.joining import join_ranks
 from ._distributed.message import decode, encode
-from ._ops.signatures import keeps_type
+from ._ops.coerce import as_tree, keeps_type
+from ._ops.index import select_rows
 from ._tree.arguments import as_int
 from ._tree.engine import flatten
 from ._tree.protocol import Tree

@@ -12,10 +12,9 @@ PACKAGE = ROOT / "batchtree"
 LAYERS = [
     {"_backends"},
     {"_tree"},
-    {"_core"},
     {"_display"},
-    {"_nodes"},
     {"_ops"},
+    {"_nodes"},
     {"_records"},
     {"_transforms", "_describe", "_files", "_arrow", "_distributed", "distributed", "_hooks"},
     {"__init__"},

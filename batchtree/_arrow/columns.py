@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array
+from .._backends.interface import Array
 from .library import arrow
 
 

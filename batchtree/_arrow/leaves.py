@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, dtypes
-from .._core.casting import same_values
+from .._backends import dtypes
+from .._backends.interface import Array
+from .._tree.casting import same_values
 from .._tree.paths import show
 from .._tree.protocol import Path
 from .columns import Column, Piece, bits, fixed_width, joined

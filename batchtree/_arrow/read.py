@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Shape
-from .._core.coerce import too_deep
-from .._core.slots import Packed, Slots
+from .._backends.interface import Array, Shape
 from .._nodes.static import Static
+from .._ops.coerce import too_deep
 from .._records.hints import Hints
 from .._tree.namedtuples import named_tuple
+from .._tree.padding import Packed, Slots
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
 from . import tags as tag

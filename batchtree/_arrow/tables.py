@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array
-from .._core.coerce import as_tree
-from .._core.slots import Slots, pad_packed
-from .._core.tracing import breaks_graph, concrete
+from .._backends.interface import Array
+from .._ops.coerce import as_tree
 from .._records.hints import Hints
 from .._tree.engine import flatten, rebuild
+from .._tree.padding import Slots, pad_packed
 from .._tree.paths import PathLike, Place, as_paths, places, show
 from .._tree.protocol import BatchNode
 from .._tree.shapes import length_of
+from .._tree.tracing import breaks_graph, concrete
 from . import tags as tag
 from .columns import Column, Piece
 from .library import arrow

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array
-from .._core.padding import mask_of_lengths
-from .._core.presence import max_len
+from .._backends.interface import Array
 from .._tree.engine import map_leaves
 from .._tree.namedtuples import class_name
+from .._tree.padding import mask_of_lengths, max_len
 from .._tree.paths import show
 from .._tree.protocol import (
     MaskedNode,

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import _backends as backends
-from .._core.coerce import as_tree
-from .._core.tracing import breaks_graph
 from .._display.guards import Guards, guard_of, obstacle
 from .._display.leaves import Leaf, examine
 from .._display.table import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, number
+from .._ops.coerce import as_tree
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
 from .._tree.protocol import (
     MaskedNode,
@@ -21,6 +20,7 @@ from .._tree.protocol import (
     make_batch,
     make_tuple,
 )
+from .._tree.tracing import breaks_graph
 from .statistics import Statistics, absent_count, statistics_of
 
 _HEADER = ("path", "count", "min", "mean", "std", "max", "nan", "inf", "absent")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backends import Array, Shape
+from .._backends.interface import Array, Shape
 from .._display.guards import Guards
 from .._display.leaves import Leaf, read
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array
+from .._backends.interface import Array
 from .words import number, percent
 
 WIDTH, _HEIGHT, _BINS = 96, 18, 24

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._backends import Array, Shape
+from .._backends.interface import Array, Shape
 from .._tree.protocol import RaggedNode, WrapperNode, marker_of
 from .leaves import Leaf, examine, read, read_flat
 from .words import brief

@@ -5,8 +5,8 @@ from html import escape
 
 import numpy as np
 
-from .._core.tracing import breaks_graph
 from .._tree.protocol import Tree
+from .._tree.tracing import breaks_graph
 from .charts import WIDTH, Chart, histogram, share_bar
 from .guards import SAMPLE_SIZE, sample
 from .outline import Row, batch_shape, extent, leaves_in, omission, outline

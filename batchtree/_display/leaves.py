@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, Shape, dtypes
+from .._backends import dtypes
+from .._backends.interface import Array, Shape
 from .words import one_line
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from .._backends import Shape
+from .._backends.interface import Shape
 from .._tree.engine import flatten
 from .._tree.protocol import PUBLIC, BatchNode, StaticNode, Tree, WrapperNode
 from .guards import ABSENT, Guard, Guards, Sample, guard_of, obstacle, preview, sample

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from .._core.comparison import Difference
 from .style import framed_table
-from .words import aligned, counted, one_line
+from .words import aligned, one_line
 
 MAX_ROWS = 100
 
@@ -57,19 +56,3 @@ def path_text(path: str) -> str:
 
 def figure(count: Any) -> str:
     return "-" if count is None else f"{count:,}"
-
-
-def diff_table(differences: Sequence[Difference]) -> Table:
-    rows = [
-        (
-            path_text(found.path),
-            found.kind,
-            figure(found.rows),
-            "-" if found.first_row is None else str(found.first_row),
-            one_line(found.detail, 100),
-        )
-        for found in differences[:MAX_ROWS]
-    ]
-    more = len(differences) - len(rows)
-    footer = f"... {counted(more, 'more difference')}" if more else "no differences" * (not rows)
-    return Table(("path", "kind", "rows", "first_row", "detail"), rows, range(2, 4), footer)

@@ -3,8 +3,8 @@
 import reprlib
 from collections.abc import Iterator
 
-from .._core.tracing import breaks_graph
 from .._tree.protocol import Tree
+from .._tree.tracing import breaks_graph
 from .outline import Row, batch_shape, extent, omission, outline
 from .words import aligned
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Shape
+from .._backends.interface import Array, Shape
 from .charts import unit_range
 from .guards import Guards, present_positions
 from .leaves import Leaf, read

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._backends import Array
+from .._backends.interface import Array
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from .._core.join import join
-from .._core.pairing import mismatch, paired_children, sort_of
+from .._ops.join import join
 from .._tree.paths import unwrapped
 from .._tree.protocol import Path, Tree, children_of, is_keyless
+from .._tree.walks import mismatch, paired_children, sort_of
 
 
 def join_ranks(trees: Sequence[Tree], ranks: Sequence[int]) -> Tree:

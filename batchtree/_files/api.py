@@ -5,8 +5,8 @@ import stat
 import zlib
 from typing import Any
 
-from .._core.coerce import as_tree
-from .._core.tracing import breaks_graph
+from .._ops.coerce import as_tree
+from .._tree.tracing import breaks_graph
 from .atomic import write_atomically
 from .container import Reader, Writer
 from .entries import damaged, from_json, read, to_json

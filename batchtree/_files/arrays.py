@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, Shape, dtypes
+from .._backends import dtypes
+from .._backends.interface import Array, Shape
 from .._tree.paths import show
 from .._tree.protocol import Path
 from .container import ALIGNMENT, Reader, Writer

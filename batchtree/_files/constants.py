@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.coerce import too_deep
+from .._ops.coerce import too_deep
 from .._tree.protocol import MAX_DEPTH, Path
 from .classes import decode_tuple, tuple_entry
 from .dtypes import carrier_of, from_bytes, name_of, numpy_dtype, to_bytes

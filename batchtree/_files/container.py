@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Shape
+from .._backends.interface import Array, Shape
 from .entries import Entry, damaged, from_json, read, read_sizes, to_json
 
 #: The bytes in one item of each dtype that safetensors 0.5 knows.

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Shape, dtypes
+from .._backends import dtypes
+from .._backends.interface import Shape
 from .container import ITEM_SIZES
 
 _CODES = {

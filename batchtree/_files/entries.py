@@ -4,7 +4,7 @@ import json
 import reprlib
 from typing import Any, TypeAlias, TypeVar
 
-from .._backends import Shape
+from .._backends.interface import Shape
 from .._tree.paths import show
 from .._tree.protocol import Path
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array
+from .._backends.interface import Array
 from .._tree.paths import show
 from .._tree.protocol import Path
 from .constants import decode_constant, encode_constant

@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._core.coerce import too_deep
 from .._nodes.static import Static
+from .._ops.coerce import too_deep
 from .._tree.namedtuples import class_name
 from .._tree.paths import dotted, places, show
 from .._tree.protocol import (

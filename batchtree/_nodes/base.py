@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
-from .._backends import Shape
-from .._core.arithmetic import binary, negate, torch_operator
-from .._core.coerce import as_tree
-from .._core.comparison import are_equal
-from .._core.conversion import move_tree, pin_tree
-from .._core.indexing import is_path, iterate_rows, read_path, select_rows
+from .._backends.interface import Shape
 from .._display.html import render_html
 from .._display.text import render_text
+from .._ops.coerce import as_tree
+from .._ops.compare import are_equal
+from .._ops.convert import move_tree, pin_tree
+from .._ops.index import is_path, iterate_rows, read_path, select_rows
+from .._ops.map import binary, negate, torch_operator
 from .._tree.engine import flatten
 from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import Node, WrapperNode, marker_of

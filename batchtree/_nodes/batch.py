@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.coerce import fields_of, fill_batch, is_list, stack_records
+from .._ops.coerce import fields_of, fill_batch, is_list
+from .._ops.join import stack_records
 from .._tree.paths import unknown_path
 from .._tree.protocol import PUBLIC, BatchNode, kind_name
 from .._tree.shapes import require_equal_lengths

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, shape_of
-from .._core.coerce import as_tree
-from .._core.fill import Fill
-from .._core.presence import fill_absent, home_leaf, max_len, present_in, spread_over
+from .._backends import dtypes, shape_of
+from .._backends.interface import Array
+from .._ops.coerce import as_tree
 from .._tree.arguments import require_choice
 from .._tree.engine import flatten, map_leaves
+from .._tree.padding import Fill, fill_absent, home_leaf, max_len, present_in, spread_over
 from .._tree.paths import find, places, show
 from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, Tree, kind_name
 from .._tree.shapes import disagreement

@@ -1,1 +1,1 @@
-"""The public functions, a file per group."""
+"""The operations, a topic a file. They need the node classes only as types."""

@@ -1,11 +1,60 @@
 """Comparing trees by value."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from .._core.coerce import as_tree
-from .._core.comparison import Difference, are_equal, differences
-from .._core.tracing import breaks_graph
-from .._display.table import diff_table
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, shape_of
+from .._backends.interface import Array
+from .._display.table import MAX_ROWS, Table, figure, path_text
+from .._display.words import counted, one_line
+from .._tree.casting import as_objects, same_values
+from .._tree.engine import flatten, map_leaves
+from .._tree.padding import collapsed, is_untyped, keep_present, max_len, present_in, resized_values
+from .._tree.paths import dotted
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    RaggedNode,
+    Tree,
+    children_of,
+    field_names,
+    is_constant,
+    is_leaf,
+    kind_name,
+    make_masked,
+    marker_of,
+    rewrap,
+)
+from .._tree.shapes import row_count
+from .._tree.tracing import breaks_graph, concrete, may_break_graph
+from .._tree.walks import sort_of
+from .coerce import as_tree
+
+_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which two trees differ.
+
+    Attributes:
+        path: The field, as a dotted string; empty for the whole tree.
+        kind: "missing", "structure", "shape", "lengths", "valid" or "values".
+        detail: Both sides, in words.
+        rows: How many rows differ, or None where that has no meaning.
+        first_row: The first of those rows, or None.
+    """
+
+    path: str
+    kind: str
+    detail: str
+    rows: int | None = None
+    first_row: int | None = None
 
 
 class Diff(tuple[Difference, ...]):
@@ -55,3 +104,151 @@ def diff(a: Any, b: Any, *, rtol: float = 0, atol: float = 0) -> Diff:
         ('x', 'values', 2, 1)
     """
     return Diff(differences(as_tree(a), as_tree(b), rtol, atol))
+
+
+def diff_table(differences: Sequence[Difference]) -> Table:
+    rows = [
+        (
+            path_text(found.path),
+            found.kind,
+            figure(found.rows),
+            "-" if found.first_row is None else str(found.first_row),
+            one_line(found.detail, 100),
+        )
+        for found in differences[:MAX_ROWS]
+    ]
+    more = len(differences) - len(rows)
+    footer = f"... {counted(more, 'more difference')}" if more else "no differences" * (not rows)
+    return Table(("path", "kind", "rows", "first_row", "detail"), rows, range(2, 4), footer)
+
+
+def _on_host(leaf: Any) -> Array:
+    x = concrete(leaf, "Comparing", "Compare the results afterwards, outside the function.")
+    is_foreign_float = x.dtype.kind == "V" and dtypes.kind(x.dtype.name) == "f"
+    return x.astype(np.float32) if is_foreign_float else x
+
+
+def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[Difference]:
+    """Every difference, lazily, so that `equal` stops at the first."""
+    if not (rtol >= 0 and atol >= 0):
+        raise ValueError(f"`rtol` and `atol` cannot be negative, got {rtol} and {atol}.")
+    has_rows = row_count(flatten(a)) is not None
+    a, b = map_leaves(_on_host, a), map_leaves(_on_host, b)
+    return _Comparer(rtol, atol, has_rows).run(a, b, (), None)
+
+
+@may_break_graph
+def are_equal(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> bool:
+    return next(differences(a, b, rtol, atol), None) is None
+
+
+class _Comparer:
+    """One walk over two trees of NumPy arrays. `present` says which values count."""
+
+    def __init__(self, rtol: float, atol: float, has_rows: bool) -> None:
+        self.rtol = rtol
+        self.atol = atol
+        self.has_rows = has_rows
+
+    def run(self, a: Tree, b: Tree, path: Path, present: Array) -> Iterator[Difference]:
+        if isinstance(a, MaskedNode) or isinstance(b, MaskedNode):
+            yield from self._wrappers(_as_masked(a, b), _as_masked(b, a), path, present)
+        elif sort_of(a) != sort_of(b) or _field_names_differ(a, b):
+            yield Difference(dotted(path), "structure", f"{kind_name(a)} vs {kind_name(b)}")
+        elif isinstance(a, RaggedNode):
+            yield from self._wrappers(a, b, path, present)
+        elif is_leaf(a):
+            yield from self._leaves(a, b, path, present, "values")
+        elif not is_constant(a):
+            left, right = children_of(a) or {}, children_of(b) or {}
+            for key in sorted({*left, *right}):
+                if key in left and key in right:
+                    yield from self.run(left[key], right[key], (*path, key), present)
+                else:
+                    side = "first" if key in left else "second"
+                    yield Difference(dotted((*path, key)), "missing", f"only in the {side}")
+
+    def _wrappers(self, a: Any, b: Any, path: Path, present: Array) -> Iterator[Difference]:
+        is_ragged = isinstance(a, RaggedNode)
+        left, right = marker_of(a), marker_of(b)
+        yield from self._leaves(left, right, path, present, "lengths" if is_ragged else "valid")
+        if left.shape != right.shape or is_untyped(a) or is_untyped(b):
+            return
+        # Only rows whose markers agree have items that can be paired.
+        joint = rewrap(a, a.values, np.where(left == right, left, np.zeros((), left.dtype)))
+        if is_ragged:
+            width = min(max_len(a), max_len(b))
+            joint = rewrap(a, resized_values(a, width), joint.lengths)
+            b = rewrap(b, resized_values(b, width), right)
+        yield from self.run(joint.values, b.values, path, present_in(joint, present))
+
+    def _leaves(
+        self, a: Array, b: Array, path: Path, present: Array, kind: str
+    ) -> Iterator[Difference]:
+        if a.shape != b.shape:
+            yield Difference(dotted(path), "shape", f"{a.shape} vs {b.shape}")
+            return
+        differs = np.asarray(keep_present(~self._same(a, b, kind == "values"), present))
+        if not differs.any():
+            return
+        at = np.unravel_index(differs.argmax(), differs.shape)
+        detail = _show_pair(a[at], b[at])
+        if not (self.has_rows and differs.ndim):
+            yield Difference(dotted(path), kind, detail)
+            return
+        rows = int(differs.reshape(len(differs), -1).any(1).sum())
+        yield Difference(dotted(path), kind, detail, rows, int(at[0]))
+
+    def _same(self, a: Array, b: Array, tolerant: bool) -> Array:
+        if a.dtype.kind in "biufc" and b.dtype.kind in "biufc":
+            same = same_values(a, b)
+            if tolerant and (self.rtol or self.atol):
+                wide = np.result_type(a, b, np.float64)
+                with np.errstate(all="ignore"):
+                    same = same | np.isclose(a.astype(wide), b.astype(wide), self.rtol, self.atol)
+            return np.asarray(same)
+        if a.dtype.kind == b.dtype.kind and a.dtype.kind in "USMm":
+            return np.asarray(same_values(a, b))
+        pairs = zip(as_objects(a).flat, as_objects(b).flat)
+        return np.array([_same_object(x, y) for x, y in pairs], bool).reshape(a.shape)
+
+
+def _same_object(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
+        return len(a) == len(b) and all(map(_same_object, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same_object(a[key], b[key]) for key in a)
+    if shape_of(a) or shape_of(b):
+        return backends.is_array(a) and backends.is_array(b) and are_equal(a, b)
+    if isinstance(a, np.timedelta64) != isinstance(b, np.timedelta64) and any(
+        [type(x) is int for x in (a, b)]
+    ):
+        return False  # NumPy would take the integer for a duration.
+    return bool(a == b) or bool(a != a and b != b)
+
+
+def _show_pair(a: Any, b: Any) -> str:
+    texts = [str(x) if isinstance(x, np.generic) else repr(x) for x in (a, b)]
+    if texts[0] == texts[1]:  # As 0.1 is in float32 and in float64.
+        texts = [repr(x.item() if isinstance(x, np.generic) else x) for x in (a, b)]
+    if max(map(len, texts)) > _SHOWN:  # Start near the first character that differs.
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts)))
+        start = max(0, shared - _SHOWN // 2)
+        texts = ["..." * (start > 0) + text[start:] for text in texts]
+    return " vs ".join([x if len(x) <= _SHOWN else f"{x[: _SHOWN - 3]}..." for x in texts])
+
+
+def _field_names_differ(a: Tree, b: Tree) -> bool:
+    return len({field_names(a), field_names(b)} - {None}) > 1
+
+
+def _as_masked(tree: Tree, other: Tree) -> MaskedNode:
+    """`tree` as a Masked like `other`: a plain one is all valid, and None all absent."""
+    if isinstance(tree, MaskedNode):
+        return collapsed(tree)
+    leaves = flatten(tree).leaves
+    shape = leaves[0].shape[: other.valid.ndim] if leaves else other.valid.shape
+    masked: MaskedNode = make_masked(tree, np.full(shape, tree is not None))
+    return masked

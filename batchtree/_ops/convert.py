@@ -1,10 +1,20 @@
-"""Converting between NumPy, torch and JAX."""
+"""Moving leaves between libraries, devices and float dtypes."""
 
+from collections.abc import Callable
 from typing import Any
 
-from .._core.coerce import as_tree
-from .._core.conversion import tree_to_jax, tree_to_numpy, tree_to_torch
-from .signatures import keeps_type
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes
+from .._backends.interface import Array
+from .._tree.casting import cast_exactly, is_python_number
+from .._tree.engine import flatten, map_leaves, rebuild, traits_of
+from .._tree.padding import Fill, fill_absent
+from .._tree.paths import places, show
+from .._tree.protocol import Path, Tree
+from .._tree.tracing import breaks_graph, concrete, may_break_graph
+from .coerce import as_tree, keeps_type
 
 
 @keeps_type
@@ -62,3 +72,102 @@ def to_jax(tree: Any, *, dtype: Any = None, device: Any = None) -> Any:
         Array([1, 2], dtype=int32)
     """
     return tree_to_jax(as_tree(tree), dtype, device)
+
+
+def _float_name(dtype: Any) -> str | None:
+    """The name of a float dtype of any library."""
+    if dtype is None:
+        return None
+    name = str(dtype).removeprefix("torch.")
+    if not (name.startswith(("float", "bfloat")) and name[-1] != "t"):
+        try:
+            name = np.dtype(dtype).name
+        except TypeError:
+            pass
+    if dtypes.kind(name) != "f":
+        raise TypeError(
+            f"`dtype` is for floating fields, so it must be a float dtype; got {dtype!r}. Cast "
+            "other fields with bt.apply."
+        )
+    return name
+
+
+def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array]) -> Tree:
+    """`convert(leaf, target dtype, path)` for each numeric leaf. Others pass through."""
+    float_name = _float_name(dtype)
+    leaves = []
+    for place in places(tree):
+        name = backends.dtype_name(place.leaf)
+        target = float_name if float_name and dtypes.kind(name) == "f" else name
+        is_number = dtypes.is_number(name)
+        leaves.append(convert(place.leaf, target, place.path) if is_number else place.leaf)
+    return rebuild(flatten(tree), leaves)
+
+
+def _on_host(leaf: Any, path: Path) -> Array:
+    return concrete(leaf, f"Converting {show(path)} to another library", "Convert it beforehand.")
+
+
+@may_break_graph
+def tree_to_numpy(tree: Tree, dtype: Any) -> Tree:
+    def convert(leaf: Any, name: str, path: Path) -> Any:
+        keeps_dtype = dtype is None or dtypes.kind(name) != "f"
+        if backends.of(leaf) is backends.NUMPY and not is_python_number(leaf) and keeps_dtype:
+            return leaf
+        x = _on_host(leaf, path)
+        return x if keeps_dtype else x.astype(name, copy=False)
+
+    return _convert(tree, dtype, convert)
+
+
+def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tree:
+    torch = backends.load("torch")
+    flat = flatten(tree)
+    if dtype is None and device is None and traits_of(flat)[0] is backends.NUMPY:
+        tensors = torch.share_all(flat.leaves)
+        if tensors is not None:
+            return rebuild(flat, tensors, flat.length)
+
+    def convert(leaf: Any, name: str, path: Path) -> Array:
+        if name not in torch.DTYPES:
+            raise TypeError(f"{show(path)} has dtype {name}, which torch lacks. Pass a `dtype`.")
+        if backends.of(leaf) is not torch:
+            x = _on_host(leaf, path)
+            leaf = torch.from_numpy(x if backends.dtype_name(x) in torch.DTYPES else x.astype(name))
+        return leaf.to(device=device, dtype=torch.DTYPES[name], non_blocking=non_blocking)
+
+    return _convert(tree, dtype, convert)
+
+
+@breaks_graph
+def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
+    jax = backends.load("jax")
+    fix = 'Enable 64 bits with jax.config.update("jax_enable_x64", True), or cast the field.'
+    fix = fix if dtype is None else f"Pass a wider `dtype`. {fix}"
+
+    def convert(leaf: Any, name: str, path: Path) -> Array:
+        name = jax.nearest_dtype(name)
+        if backends.of(leaf) is not jax:
+            leaf = jax.asarray(cast_exactly(_on_host(leaf, path), name, path, fix), None)
+        leaf = jax.astype(leaf, name)
+        return leaf if device is None else jax.move(leaf, device)
+
+    try:
+        return _convert(tree, dtype, convert)
+    except ValueError:  # The value that does not fit may be mere padding.
+        return _convert(fill_absent(tree, Fill(None)), dtype, convert)
+
+
+def move_tree(tree: Tree, device: Any, dtype: Any, non_blocking: bool) -> Tree:
+    """The `to` method: in JAX if the tree is, and otherwise in torch."""
+    if dtype is None and (
+        isinstance(device, (type, np.dtype)) or type(device).__name__ == "dtype"
+    ):  # As in `tensor.to(torch.float32)`.
+        device, dtype = None, device
+    if any([backends.of(leaf).NAME == "jax" for leaf in flatten(tree).leaves]):
+        return tree_to_jax(tree, dtype, device)
+    return tree_to_torch(tree, dtype, device, non_blocking)
+
+
+def pin_tree(tree: Tree) -> Tree:
+    return map_leaves(lambda x: x.pin_memory() if backends.of(x).NAME == "torch" else x, tree)

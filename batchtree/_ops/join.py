@@ -1,34 +1,53 @@
-"""`cat` and `stack`."""
+"""`cat` and `stack`, and what they do about a field that only some inputs have."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
-from .._core.coerce import as_tree, stack_records
-from .._core.join import join
-from .._core.missing import CHOICES
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import shape_of
+from .._backends.interface import Array
 from .._tree.arguments import require_choice
-from .._tree.protocol import Node, kind_name
+from .._tree.casting import NameOf, in_one_dtype, in_one_library
+from .._tree.engine import Flat, flatten, flatten_each, rebuild, traits_of
+from .._tree.padding import Fill, align_wrappers, check_spreading, home_leaf, spread
+from .._tree.paths import show, show_all
+from .._tree.protocol import (
+    PUBLIC,
+    MaskedNode,
+    Node,
+    Path,
+    RaggedNode,
+    Sentinel,
+    StaticNode,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_constant,
+    is_keyless,
+    is_leaf,
+    make_batch,
+    make_masked,
+    make_node,
+    marker_of,
+    rewrap,
+    with_children,
+)
+from .._tree.shapes import length_of, positive_axis, require_rank
+from .._tree.walks import all_masked, model_container, name_input, require_one_sort
+from .coerce import as_inputs, as_tree, coerce, quick_stack, require_shapes, stack_leaves, types_in
 
 if TYPE_CHECKING:
-    from .._nodes.base import Container
     from .._nodes.batch import Batch
+
 
 C = TypeVar("C", bound="Container")
 Missing: TypeAlias = Literal["warn", "fill", "mask", "drop", "raise"]
-
-
-def as_inputs(trees: Any, function: str) -> list[Any]:
-    """A list of the inputs. One tree in their place is a mistake, though it can be iterated."""
-    if type(trees) is list:
-        return trees
-    if isinstance(trees, (Node, Mapping, str)) or not isinstance(trees, Iterable):
-        raise TypeError(
-            f"{function} takes a list or other iterable, got {kind_name(trees)}. Call it as "
-            f"{function}([first, second])."
-        )
-    return list(trees)
 
 
 @overload
@@ -99,3 +118,317 @@ def stack(
     """
     require_choice("missing", missing, CHOICES)
     return stack_records(as_inputs(trees, "stack"), axis, missing, fill)
+
+
+def stack_records(
+    rows: Sequence[Any],
+    axis: int,
+    missing: str,
+    fill: Any,
+    path: Path = (),
+    depth: int = 0,
+    name_of: NameOf = name_input,
+) -> Tree:
+    """`stack` for rows that may still be plain dicts."""
+    if rows and type(rows[0]) is dict and axis == 0 and not backends.is_compiling():
+        stacked = _stack_dicts(rows, coerce(rows[0], path, depth, []))
+        if stacked is not None:
+            return stacked
+    if not all([issubclass(cls, Node) for cls in types_in(rows)]):
+        rows = [coerce(row, path, depth, []) for row in rows]
+    return join(rows, axis, True, missing, fill, path, name_of)
+
+
+def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
+    """Stack dicts shaped like the tree `first` without a Batch for each; None if any differs."""
+    types = types_in(rows)
+    if type(first) is PUBLIC["Batch"]:
+        keys = first.__dict__
+        if types != {dict} or sum(map(len, rows)) != len(rows) * len(keys):
+            return None
+        try:
+            columns = [[row[key] for row in rows] for key in keys]
+        except KeyError:
+            return None
+        fields = list(map(_stack_dicts, columns, keys.values()))
+        return None if any([x is None for x in fields]) else make_node(type(first), keys, fields)
+    if backends.TORCH is not None and types == {backends.TORCH.ARRAY_TYPE}:
+        return backends.TORCH.quick_stack(rows)
+    quick = None if type(None) in types else quick_stack(rows, types)
+    if (
+        quick is None
+        and type(first) is tuple
+        and types == {tuple}
+        and len(set(map(len, rows))) == 1
+    ):
+        items = list(map(_stack_dicts, zip(*rows), first))
+        return None if any([x is None for x in items]) else tuple(items)
+    return quick
+
+
+PUBLIC["stack"] = stack_records
+
+
+def join(
+    trees: Sequence[Tree],
+    axis: int,
+    stacking: bool,
+    missing: str = "warn",
+    fill: Any = None,
+    path: Path = (),
+    name_of: NameOf = name_input,
+) -> Tree:
+    """The trees stacked along a new axis, or concatenated along an existing one."""
+    if not trees:
+        return make_batch({})
+    flats = flatten_each(trees)
+    if stacking:
+        sizes = [1] * len(trees)
+    else:
+        sizes = [flat.length or length_of(tree, flat) for tree, flat in zip(trees, flats)]
+    if axis != 0:
+        axes = [positive_axis(tree, flat, axis, stacking) for tree, flat in zip(trees, flats)]
+        axis = max(axes)
+        for tree, flat in zip(trees, flats):
+            require_rank(tree, flat, axis + (not stacking))
+    joined = _join_alike(flats, axis, stacking, sizes)
+    if joined is not None:
+        return joined
+    inputs = list(range(len(trees)))
+    if not stacking:  # Batch() is the start of an accumulation, and has no say.
+        inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
+    gaps = Gaps(missing, fill, trees, sizes, axis, name_of)
+    joined = _Join(axis, stacking, gaps, name_of).run([trees[i] for i in inputs], inputs, path, 1)
+    gaps.announce()
+    return make_batch({}) if joined is DROPPED else joined
+
+
+def _join_alike(flats: list[Flat], axis: int, stacking: bool, sizes: list[int]) -> Tree | None:
+    """One kernel call per leaf if structures, libraries and dtypes are equal; else None."""
+    first = flats[0]
+    traits = traits_of(first)
+    backend = traits[0]
+    if backend is None:
+        return None
+    spec = first.spec
+    for flat in flats:
+        # Pieces of one tree share these very objects.
+        if flat.traits is not traits and traits_of(flat) != traits:
+            return None
+        if flat.spec is not spec and flat.spec != spec:
+            return None
+    kernel = backend.stack if stacking else backend.concatenate
+    try:
+        leaves = [kernel(column, axis) for column in zip(*[flat.leaves for flat in flats])]
+    except (ValueError, RuntimeError):  # Shapes differ: the general path widens, or explains.
+        return None
+    # Dtypes may change, as strings do in width, so the traits are found afresh.
+    return rebuild(first, leaves, None if axis else sum(sizes))
+
+
+class _Join:
+    """The general path: one walk over all inputs, with missing fields, Raggeds and Maskeds.
+
+    `inputs` says which input each item comes from. `rank` is the number of batch axes that a new
+    Masked needs at this place.
+    """
+
+    def __init__(self, axis: int, stacking: bool, gaps: Gaps, name_of: NameOf) -> None:
+        self.axis = axis
+        self.stacking = stacking
+        self.gaps = gaps
+        self.name_of = name_of
+
+    def run(
+        self, items: list[Tree], inputs: list[int], path: Path, rank: int, is_field: bool = False
+    ) -> Tree:
+        has = [not (x is None or x is ABSENT or (is_field and is_keyless(x))) for x in items]
+        if not self.stacking and self.axis == 0:
+            # An empty list has no say in the dtype, shape or library.
+            filled = [h and not (is_leaf(x) and shape_of(x) == (0,)) for h, x in zip(has, items)]
+            if not any(filled):  # Only empty ones: any other dtype beats that of a bare `[]`.
+                filled = [h and backends.dtype_name(x) != "float64" for h, x in zip(has, items)]
+            has = filled if any(filled) else has
+        if all(has):
+            return self._join_present(items, inputs, path, rank)
+        if not any(has):
+            return make_batch({}) if any([is_keyless(x) for x in items]) else None
+        present = [item for item, h in zip(items, has) if h]
+        owners = [i for i, h in zip(inputs, has) if h]
+        return self.gaps.bridge(
+            lambda: self._join_present(present, owners, path, rank), items, has, inputs, path, rank
+        )
+
+    def _join_present(self, items: list[Tree], inputs: list[int], path: Path, rank: int) -> Tree:
+        def name_of(i: int) -> str:
+            return self.name_of(inputs[i])
+
+        if any([isinstance(item, MaskedNode) for item in items]):
+            return self._join_wrappers(all_masked(items, path), inputs, path, name_of)
+        require_one_sort(items, path, name_of)
+        first = items[0]
+        if isinstance(first, RaggedNode):
+            return self._join_wrappers(align_wrappers(items, path), inputs, path, name_of)
+        if is_constant(first):
+            return first
+        if is_leaf(first):
+            return self._join_leaves(items, path, name_of)
+        children = [children_of(item) or {} for item in items]
+        joined = {}
+        for key in sorted({key for fields in children for key in fields}):
+            column = [fields.get(key, ABSENT) for fields in children]
+            child = self.run(column, inputs, (*path, key), rank, True)
+            if child is not DROPPED:
+                joined[key] = child
+        return with_children(model_container(items), joined)
+
+    def _join_wrappers(
+        self, nodes: list[WrapperNode], inputs: list[int], path: Path, name_of: NameOf
+    ) -> Tree:
+        marker = self._join_leaves([marker_of(node) for node in nodes], path, name_of)
+        rank = marker.ndim + isinstance(nodes[0], RaggedNode)
+        values = self.run([node.values for node in nodes], inputs, path, rank)
+        if values is DROPPED:
+            return DROPPED
+        return rewrap(nodes[0], values, marker)
+
+    def _join_leaves(self, leaves: list[Any], path: Path, name_of: NameOf) -> Any:
+        kernel = stack_leaves if self.stacking else cat_leaves
+        return kernel(leaves, self.axis, path, name_of)
+
+
+def quick_cat(arrays: Sequence[Any]) -> Array | None:
+    """One NumPy call for NumPy arrays of one dtype; None for anything else."""
+    if backends.is_compiling() or types_in(arrays) != {np.ndarray}:
+        return None
+    try:
+        return np.concatenate(arrays, casting="no")
+    except (ValueError, TypeError):
+        return None
+
+
+def cat_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) -> Array:
+    arrays = in_one_library(leaves, path, name_of)
+    require_shapes(arrays, axis, path, name_of)
+    return backends.of(arrays[0]).concatenate(in_one_dtype(arrays, path, name_of), axis)
+
+
+CHOICES = ("warn", "fill", "mask", "drop", "raise")
+_ADVICE = 'Choose with missing="fill", "mask", "drop" or "raise", or give a `fill`.'
+
+
+#: Stands for a key that an input lacks.
+ABSENT = Sentinel()
+#: Stands for a field that is left out of the result.
+DROPPED = Sentinel()
+
+
+class MissingFieldWarning(UserWarning):
+    """`cat` or `stack` filled a field that only some of the inputs have.
+
+    Pass `missing=` or `fill=` to say what you want, and the warning goes away.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True) as caught:
+        ...     warnings.simplefilter("always")
+        ...     steps = bt.stack([{"t": 0}, {"t": 1, "cost": 2.5}])
+        >>> caught[0].category is bt.MissingFieldWarning
+        True
+    """
+
+
+class Gaps:
+    """The `missing` and `fill` arguments of one join, and the fields that they were used for."""
+
+    def __init__(
+        self,
+        missing: str,
+        fill: Any,
+        trees: Sequence[Tree],
+        sizes: list[int],
+        axis: int,
+        name_of: NameOf,
+    ) -> None:
+        self.missing = "fill" if missing == "warn" and fill is not None else missing
+        self.fill = fill
+        self.trees = trees
+        self.sizes = sizes
+        self.axis = axis
+        self.name_of = name_of
+        self.filled: list[Path] = []
+
+    def bridge(
+        self,
+        join_present: Callable[[], Tree],
+        items: list[Tree],
+        has: list[bool],
+        inputs: list[int],
+        path: Path,
+        rank: int,
+    ) -> Tree:
+        """The joined field, with a row for every row of the inputs that lack it."""
+        model = items[has.index(True)]
+        lacking = [i for i, h in zip(inputs, has) if not h and self.sizes[i] != 0]
+        if not lacking and not _holds_static(model):
+            return join_present()
+        sides = (
+            f"{show(path)} is in {self.name_of(inputs[has.index(True)])} but not in "
+            f"{self.name_of((lacking or [inputs[has.index(False)]])[0])}."
+        )
+        if any([h and _holds_static(item) for item, h in zip(items, has)]):
+            raise ValueError(f"{sides} It holds a Static, which must be equal in every input.")
+        if not any([h and len(flatten(item).leaves) > 0 for item, h in zip(items, has)]):
+            return join_present()
+        if self.missing == "drop":
+            return DROPPED
+        if self.missing == "raise":
+            raise ValueError(f'{sides} Add it, or pass missing="fill", "mask" or "drop".')
+        if self.axis != 0:
+            raise ValueError(f'{sides} Filling needs axis=0: add it, or pass missing="drop".')
+        joined = join_present()
+        check_spreading(joined, sum([self.sizes[i] for i in inputs]), path)
+        mask = self._row_mask(has, inputs, home_leaf(joined))
+        full = spread(joined, mask, Fill(self.fill, *self.trees), path)
+        if self.missing == "mask" and not isinstance(full, MaskedNode):
+            shape = shape_of(flatten(full).leaves[0])[:rank]
+            valid = backends.of(mask).broadcast_to(mask[(..., *[None] * (rank - 1))], shape)
+            return make_masked(full, valid | False)  # A copy, as a broadcast view is read-only.
+        # None among objects is a value like any other, and nothing was made up for it.
+        is_objects = is_leaf(full) and backends.dtype_name(full) == "object"
+        if not (is_objects and all([h or item is None for item, h in zip(items, has)])):
+            self.filled.append(path)
+        return full
+
+    def _row_mask(self, has: list[bool], inputs: list[int], like: Array) -> Array:
+        sizes = [self.sizes[i] for i in inputs]
+        if like is None or not backends.is_traced(like):
+            return backends.beside(np.repeat(has, sizes), like)
+        backend = backends.of(like)
+        return backend.concatenate(
+            [backend.full((size,), h, like, "bool") for size, h in zip(sizes, has)], 0
+        )
+
+    def announce(self) -> None:
+        if self.missing != "warn" or not self.filled:
+            return
+        message = f"Only some inputs have {show_all(self.filled)}"
+        if backends.is_compiling():
+            raise ValueError(f"{message}, and torch.compile cannot warn of filling. {_ADVICE}")
+        message += f", so the other rows were filled with zeros. {_ADVICE}"
+        warnings.warn(message, MissingFieldWarning, stacklevel=_caller_level())
+
+
+def _holds_static(tree: Tree) -> bool:
+    if isinstance(tree, WrapperNode):
+        return _holds_static(tree.values)
+    children = children_of(tree) or {}
+    return isinstance(tree, StaticNode) or any([_holds_static(x) for x in children.values()])
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("batchtree."):
+        level, frame = level + 1, frame.f_back
+    return level

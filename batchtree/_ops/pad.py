@@ -1,4 +1,4 @@
-"""Making Raggeds from lists, and changing their width."""
+"""Making Raggeds, changing their width, and taking their padding off."""
 
 from __future__ import annotations
 
@@ -8,24 +8,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, rank_of
-from .._core.coerce import as_tree, fields_of
-from .._core.fill import Fill
-from .._core.indexing import select_rows
-from .._core.join import join
-from .._core.join_leaves import quick_cat, types_in
-from .._core.padding import check_spreading, check_widening, mask_of_lengths, resized_values, spread
-from .._core.presence import fill_absent, home_leaf, keep_present, max_len, present_in
-from .._core.tracing import concrete, may_break_graph
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.interface import Array, Shape
 from .._tree.arguments import as_int
 from .._tree.engine import flatten
+from .._tree.padding import (
+    Fill,
+    check_spreading,
+    check_widening,
+    fill_absent,
+    home_leaf,
+    keep_present,
+    mask_of_lengths,
+    max_len,
+    present_in,
+    resized_values,
+    spread,
+)
 from .._tree.paths import places, resolve, show
 from .._tree.protocol import (
+    MaskedNode,
     Node,
     Path,
     RaggedNode,
     Tree,
     WrapperNode,
+    children_of,
     is_constant,
     is_leaf,
     kind_name,
@@ -34,9 +42,11 @@ from .._tree.protocol import (
     marker_of,
     rewrap,
 )
-from .._tree.shapes import length_of
-from .join import as_inputs
-from .signatures import keeps_type
+from .._tree.shapes import axis_sizes, length_of
+from .._tree.tracing import concrete, may_break_graph
+from .coerce import as_inputs, as_tree, fields_of, keeps_type, types_in
+from .index import select_rows
+from .join import join, quick_cat
 
 if TYPE_CHECKING:
     from .._nodes.wrappers import Ragged
@@ -227,3 +237,159 @@ class _Resizer:
         if known.max(initial=0) > width:
             raise too_long(path, f"there is a list of {known.max()}", width)
         return lengths
+
+
+_INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced function."
+
+
+def _require_ragged(r: Any, function: str) -> RaggedNode:
+    if not isinstance(r, RaggedNode):
+        fix = "Pass the field that is one, or make one with bt.pad."
+        if isinstance(r, MaskedNode):
+            fix = "Pass its `.dense()[0]`, in which absent lists are empty."
+        raise TypeError(f"{function} takes a Ragged, got {kind_name(r)}. {fix}")
+    return r
+
+
+@may_break_graph
+def unpad(r: Ragged) -> Any:
+    """The lists as views without their padding, in a Python list shaped like the batch.
+
+    A Ragged of one list (0-d `lengths`) gives that one item.
+
+    Examples:
+        >>> bt.unpad(bt.pad([[1, 2], [3]]))
+        [array([1, 2]), array([3])]
+    """
+    node = _require_ragged(r, "unpad")
+    lengths = concrete(node.lengths, "unpad", _INSTEAD)
+    if lengths.ndim:
+        length_of(node, flatten(node))
+    return _trimmed(node.values, lengths.tolist())
+
+
+def _trimmed(values: Tree, lengths: Any) -> Any:
+    if not isinstance(lengths, list):
+        return select_rows(values, slice(lengths))
+    has_leaves = bool(flatten(values).leaves)
+    return [
+        _trimmed(select_rows(values, i) if has_leaves else values, n) for i, n in enumerate(lengths)
+    ]
+
+
+@may_break_graph
+def pack(r: Ragged) -> tuple[Any, Any]:
+    """`(values, offsets)`: all items end to end, with list `i` at `offsets[i]:offsets[i + 1]`.
+
+    This is the form that variable-length attention takes. Several batch axes are flattened.
+
+    Examples:
+        >>> bt.pack(bt.pad([[1, 2], [], [3]]))
+        (array([1, 2, 3]), array([0, 2, 2, 3]))
+    """
+    node = _require_ragged(r, "pack")
+    lengths = concrete(node.lengths, "pack", _INSTEAD)
+    values = node.values
+    if flatten(values).leaves:
+        values = select_rows(values, mask_of_lengths(lengths, max_len(node)))
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return values, backends.beside(offsets, node.lengths)
+
+
+@may_break_graph
+def unpack(values: Any, offsets: Any) -> Ragged:
+    """The inverse of `pack`: a Ragged as wide as its longest list.
+
+    Examples:
+        >>> bt.to_list(bt.unpack([1, 2, 3], [0, 2, 2, 3]))
+        [[1, 2], [], [3]]
+    """
+    tree = as_tree(values)
+    rows = length_of(tree, flatten(tree))
+    ends = concrete(as_tree(offsets), "unpack", "Build a Ragged(values, lengths) of a fixed width.")
+    if ends.ndim != 1 or not ends.size or dtypes.kind(ends.dtype.name) not in "iu":
+        raise TypeError(
+            f"`offsets` must be integers along one axis, got dtype {ends.dtype} and shape "
+            f"{ends.shape}. Pass 0 and then the end of each list."
+        )
+    lengths = np.diff(ends.astype(np.int64))
+    if ends[0] != 0 or (lengths < 0).any() or (ends[-1] != rows and flatten(tree).leaves):
+        raise ValueError(
+            f"`offsets` must rise from 0 to {rows}, the number of values, but it goes from "
+            f"{ends[0]} to {ends[-1]}{' and falls on the way' * bool((lengths < 0).any())}. Pass 0 "
+            "and then the end of each list."
+        )
+    return padded(tree, lengths, int(lengths.max(initial=0)), 0, True)
+
+
+@may_break_graph
+def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None) -> Ragged:
+    """Steps of shape `[T]` or `[T, N]` as a Ragged of episodes, cut after each true `ends`.
+
+    The episodes come by environment, and then by time. Unfinished tails are included: keep the
+    flag as a field, and `reduce(episodes["done"], "last")` tells them from the finished ones.
+
+    Args:
+        tree: The steps.
+        ends: Booleans of shape `[T]` or `[T, N]`.
+        keep: Booleans of the same shape. After the cut, the steps where it is false are left out,
+            and so are episodes left empty. Use it for a vector environment's autoreset steps.
+        length: The width; by default that of the longest episode. A longer episode raises.
+
+    Examples:
+        >>> done = np.array([False, True, False, False, True, False])
+        >>> bt.to_list(bt.segment(np.arange(6), done))
+        [[0, 1], [2, 3, 4], [5]]
+    """
+    tree = as_tree(tree)
+    is_end = _flags(ends, "ends")
+    tree = _with_flag_per_step(tree, is_end.shape)
+    steps = axis_sizes(tree, flatten(tree), range(is_end.ndim))
+    is_kept = np.ones(is_end.shape, bool) if keep is None else _flags(keep, "keep")
+    _require_shape(is_end, "ends", steps)
+    _require_shape(is_kept, "keep", steps)
+
+    # From here on each environment's steps lie together.
+    starts = np.ones(steps[::-1], bool)
+    starts[..., 1:] = is_end.T[..., :-1]
+    episode = np.cumsum(starts).reshape(starts.shape)[is_kept.T]
+    lengths = np.unique(episode, return_counts=True)[1].astype(np.int64)
+    longest = int(lengths.max(initial=0))
+    width = padded_width(longest if length is None else length, None)
+    if longest > width:
+        raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
+    packed = select_rows(tree, is_kept.T.nonzero()[::-1])
+    return padded(packed, lengths, width, 0, length is None)
+
+
+def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
+    """`stack(..., missing="mask")` gives `[T, N]` steps one flag for each T: repeat it."""
+    if not isinstance(tree, MaskedNode):
+        if children_of(tree) is None:
+            return tree
+        return map_children(lambda key, child: _with_flag_per_step(child, steps), tree)
+    valid = tree.valid
+    if len(steps) == 2 and shape_of(valid) == steps[:1]:
+        valid = backends.of(valid).broadcast_to(valid[:, None], steps)
+    return rewrap(tree, _with_flag_per_step(tree.values, steps), valid)
+
+
+def _flags(flags: Any, name: str) -> Array:
+    flags = as_tree(flags)
+    if not is_leaf(flags):
+        raise TypeError(f"`{name}` must be an array of booleans, got {kind_name(flags)}.")
+    known = concrete(flags, "segment", "Scan over the steps with bt.where, or segment beforehand.")
+    if known.ndim not in (1, 2) or (known.dtype != bool and known.size):
+        raise TypeError(
+            f"`{name}` must be booleans of shape [T] or [T, N], got dtype {known.dtype} and shape "
+            f"{known.shape}. Pass a flag for each step, such as `terminated | truncated`."
+        )
+    return known.astype(bool)
+
+
+def _require_shape(flags: Array, name: str, steps: Shape) -> None:
+    if flags.shape != steps:
+        raise ValueError(
+            f"`{name}` has shape {flags.shape}, but the steps have shape {steps}. Pass one flag "
+            "for each step."
+        )

@@ -1,30 +1,40 @@
-"""Reducing each list of a Ragged to one item."""
+"""Reducing each list of a Ragged to one item, and each row to whether it is whole."""
 
 from typing import Any, Literal
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, rank_of
-from .._core.coerce import as_tree
-from .._core.fill import Fill
-from .._core.padding import resized_values
-from .._core.presence import keep_present, max_len, present_in, spread_over
-from .._core.tracing import may_break_graph, untraceable
+from .._backends import dtypes, rank_of
+from .._backends.interface import Array
 from .._tree.arguments import require_choice
-from .._tree.engine import map_leaves
+from .._tree.engine import flatten, map_leaves
+from .._tree.padding import (
+    Fill,
+    home_leaf,
+    keep_present,
+    max_len,
+    present_in,
+    resized_values,
+    spread_over,
+)
 from .._tree.paths import places, show
 from .._tree.protocol import (
     MaskedNode,
     Path,
     RaggedNode,
     Tree,
+    WrapperNode,
+    children_of,
     is_constant,
     is_leaf,
     kind_name,
     map_children,
     rewrap,
 )
+from .._tree.shapes import length_of
+from .._tree.tracing import may_break_graph, untraceable
+from .coerce import as_tree
 
 Op = Literal["sum", "mean", "max", "min", "last"]
 
@@ -215,3 +225,41 @@ def _last_whole(node: Tree, present: Array, axis: int) -> Tree:
     """The last row of a Ragged or Masked in each list; empty or absent where there is none."""
     has_items = backends.of(present).reduce("any", present, axis)
     return map_leaves(lambda leaf: keep_present(_last(leaf, present, axis), has_items), node)
+
+
+def isnull(tree: Any) -> Any:
+    """One bool for each row: whether it holds a NaN, NaT, None or absent value anywhere.
+
+    Padding does not count.
+
+    Examples:
+        >>> bt.isnull(bt.Batch(x=[1.0, np.nan, 3.0], name=["a", "b", None]))
+        array([False,  True,  True])
+    """
+    tree = as_tree(tree)
+    rows = length_of(tree, flatten(tree))
+    like = home_leaf(tree)
+    found = backends.of(like).full((rows,), False, like, "bool")
+    for nulls in _nulls(tree, None):
+        while nulls.ndim > 1:
+            nulls = backends.of(nulls).reduce("any", nulls, -1)
+        found = found | backends.beside(nulls, found)
+    return found
+
+
+def _nulls(tree: Tree, present: Array | None) -> list[Array]:
+    """For each leaf and Masked, where it is null."""
+    if isinstance(tree, WrapperNode):
+        own = [keep_present(~tree.valid, present)] if isinstance(tree, MaskedNode) else []
+        return own + _nulls(tree.values, present_in(tree, present))
+    if not is_leaf(tree):
+        return [x for child in (children_of(tree) or {}).values() for x in _nulls(child, present)]
+    if backends.dtype_name(tree).startswith(("object", "String")):
+        return [
+            keep_present(np.vectorize(_is_null, otypes=[bool])(np.asarray(tree, object)), present)
+        ]
+    return [keep_present(tree != tree, present)]
+
+
+def _is_null(item: Any) -> bool:
+    return item is None or (isinstance(item, (float, np.generic)) and bool(item != item))

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array
-from .._core.coerce import as_tree
-from .._core.indexing import iterate_rows, select_rows
-from .._core.tracing import may_break_graph, untraceable
+from .._backends.interface import Array
 from .._tree.arguments import as_int, require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.protocol import Tree
 from .._tree.shapes import axis_sizes, length_of, positive_axis
-from .signatures import keeps_type
+from .._tree.tracing import may_break_graph, untraceable
+from .coerce import as_tree, keeps_type
+from .index import iterate_rows, select_rows
 
 if TYPE_CHECKING:
     from .._nodes.batch import Batch
+
 
 T = TypeVar("T")
 Last = Literal["keep", "merge", "drop"]

@@ -5,29 +5,53 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, rank_of, shape_of
-from .._core.casting import cast_like, exact_number, in_one_library, is_python_number
-from .._core.coerce import as_tree
-from .._core.padding import resized_values
-from .._core.pairing import RowsOrRecord, require_one_sort
-from .._core.presence import keep_present, max_len, present_in, spread_over
-from .._core.selection import Selection, traced_mask_error
-from .._core.tracing import may_break_graph
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.interface import Array, Shape
 from .._tree.arguments import as_int, require_choice
+from .._tree.casting import (
+    cast_like,
+    exact_number,
+    fit_number,
+    in_one_dtype,
+    in_one_library,
+    is_python_number,
+    is_weak,
+    python_dtype,
+)
 from .._tree.engine import flatten, map_leaves
+from .._tree.padding import (
+    align_wrappers,
+    home_leaf,
+    keep_present,
+    max_len,
+    present_in,
+    resized_values,
+    spread_over,
+)
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
     MaskedNode,
     Path,
     RaggedNode,
     Tree,
+    WrapperNode,
     children_of,
     is_constant,
     is_leaf,
+    marker_of,
     rewrap,
     with_children,
 )
-from .signatures import keeps_type
+from .._tree.tracing import may_break_graph
+from .._tree.walks import (
+    RowsOrRecord,
+    all_masked,
+    model_container,
+    paired_children,
+    require_one_sort,
+)
+from .coerce import as_tree, keeps_type
+from .index import Selection, traced_mask_error
 
 
 @keeps_type
@@ -233,3 +257,132 @@ class _Writer:
         if mask is not None:
             return backend.where(spread_over(mask, old), new, old)
         return backend.put(old, self.selection.parts_for(old), new)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """The rows of `a` where `condition` is true, and those of `b` elsewhere.
+
+    Args:
+        condition: Booleans over the leading axes.
+        a: A tree with rows, or one record or number to use for every row.
+        b: Likewise. At least one of the two has rows.
+
+    Examples:
+        >>> state, fresh = bt.Batch(t=[5, 6, 7]), bt.record(t=0)
+        >>> bt.where(np.array([False, True, False]), fresh, state).t
+        array([5, 0, 7])
+    """
+    a, b = as_tree(a), as_tree(b)
+    if not backends.is_array(condition):
+        condition = backends.beside(condition, home_leaf((a, b)))
+    name = backends.dtype_name(condition)
+    if name != "bool":
+        raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
+    a, b = _spread_number(a, b), _spread_number(b, a)
+    return _Choice(backends.as_array(condition)).run([a, b], ())
+
+
+def _spread_number(tree: Tree, other: Tree, path: Path = ()) -> Tree:
+    """A number as a record of the structure of `other`. A tree stays as it is."""
+    if not is_leaf(tree) or rank_of(tree) > 0:
+        return tree
+    if is_leaf(other):  # A NumPy scalar is a number, and goes with any library.
+        is_foreign = isinstance(tree, np.number) and backends.of(other) is not backends.NUMPY
+        return tree.item() if is_foreign else tree
+    if isinstance(other, RaggedNode):
+        raise TypeError(
+            f"{show(path)} is a Ragged, so a number cannot stand for its rows. Empty them with "
+            "bt.clear(tree, condition), or pass a record."
+        )
+    if isinstance(other, MaskedNode):
+        return _spread_number(tree, other.values, path)
+    if is_constant(other):
+        return other
+    children = children_of(other) or {}
+    spread = {key: _spread_number(tree, x, (*path, key)) for key, x in children.items()}
+    return with_children(other, spread)
+
+
+def _name_choice(i: int) -> str:
+    return "`b`" if i else "`a`"
+
+
+class _Choice:
+    """One walk of `where`. It remembers which side is a record, so that a mix is caught."""
+
+    def __init__(self, condition: Array) -> None:
+        self.condition = condition
+        self.sides = [RowsOrRecord(_name_choice(i)) for i in range(2)]
+
+    def run(self, sides: list[Tree], path: Path) -> Tree:
+        if any([isinstance(side, MaskedNode) for side in sides]):
+            return self._masked(sides, path)
+        require_one_sort(sides, path, _name_choice)
+        if isinstance(sides[0], RaggedNode):
+            return self._wrappers(align_wrappers(sides, path), path)
+        if is_constant(sides[0]):
+            return sides[0]
+        if is_leaf(sides[0]):
+            return self._leaves(sides, path)
+        children = paired_children(sides, path, _name_choice)
+        chosen = {key: self.run(column, (*path, key)) for key, column in children.items()}
+        return with_children(model_container(sides), chosen)
+
+    def _masked(self, sides: list[Tree], path: Path) -> Tree:
+        nodes = all_masked(sides, path)
+        # A plain side may be a record, so its validity is one value for any number of rows.
+        markers = [
+            node.valid if isinstance(side, MaskedNode) else side is not None
+            for side, node in zip(sides, nodes)
+        ]
+        if all([rank_of(marker) == 0 for marker in markers]):
+            like = backends.as_array(nodes[0].valid)
+            markers = [backends.beside(marker, like) for marker in markers]
+            valid = backends.of(like).where(backends.beside(self.condition, like), *markers)
+        else:
+            valid = self._leaves(markers, path)
+        return rewrap(nodes[0], self.run([node.values for node in nodes], path), valid)
+
+    def _wrappers(self, nodes: list[WrapperNode], path: Path) -> Tree:
+        marker = self._leaves([marker_of(node) for node in nodes], path)
+        return rewrap(nodes[0], self.run([node.values for node in nodes], path), marker)
+
+    def _leaves(self, sides: list[Any], path: Path) -> Array:
+        self._check_shapes([shape_of(side) for side in sides], path)
+        sides = [_in_dtype_of(sides[0], sides[1], path), _in_dtype_of(sides[1], sides[0], path)]
+        a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
+        mask = spread_over(self.condition, a if a.ndim >= b.ndim else b)
+        return backends.of(a).where(mask, a, b)
+
+    def _check_shapes(self, shapes: list[Shape], path: Path) -> None:
+        rows = shape_of(self.condition)
+        full = shapes[0] if len(shapes[0]) >= len(shapes[1]) else shapes[1]
+        fits = [shape in (full, full[len(rows) :], ()) for shape in shapes]
+        if full[: len(rows)] != rows or not all(fits):
+            raise ValueError(
+                f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
+                f"condition of shape {rows}. Give one side the condition's rows, and the other "
+                "the same shape or that of one row."
+            )
+        for side, shape in zip(self.sides, shapes):
+            if len(shape) > 0:
+                side.note(shape == full, path)
+
+
+def _in_dtype_of(value: Any, other: Any, path: Path) -> Any:
+    """A Python number in the dtype of the array `other`, unless it is of a higher kind."""
+    if not (is_weak(value) and backends.is_array(other)):
+        return value
+    name = backends.dtype_name(other)
+    if backends.is_array(value):
+        is_float = dtypes.kind(name) == "f" and dtypes.kind(backends.dtype_name(value)) in "if"
+        return (
+            value.astype(other.dtype)
+            if is_float and backends.of(other) is backends.of(value)
+            else value
+        )
+    own = dtypes.kind(python_dtype(value))
+    holds = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}[own]
+    if dtypes.kind(name) not in holds and not (name == "bool" and own == "i" and value in (0, 1)):
+        return value
+    return backends.of(other).full((), fit_number(value, name, path, "The number"), other)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._core.slots import Slots, pad_packed
 from .._nodes.base import Container
-from .._ops.join import as_inputs
+from .._ops.coerce import as_inputs
+from .._tree.padding import Slots, pad_packed
 from .._tree.paths import PathLike, as_paths
 from .._tree.protocol import make_batch
 from .columns import Column

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, shape_of
-from .._core.coerce import fields_of, is_list, plain_key, too_deep
-from .._core.indexing import iterate_rows, select_rows
-from .._core.join_leaves import stack_leaves, types_in
-from .._core.slots import Packed, Slots
-from .._core.tracing import concrete
+from .._backends import shape_of
+from .._backends.interface import Array
+from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
+from .._ops.index import iterate_rows, select_rows
+from .._tree.padding import Packed, Slots
 from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -27,6 +26,7 @@ from .._tree.protocol import (
     make_ragged,
     marker_of,
 )
+from .._tree.tracing import concrete
 
 NONE = type(None)
 # Lists that contain themselves multiply at each level. Past this many items, that is checked for.

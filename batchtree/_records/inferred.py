@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._core.coerce import as_tree
-from .._core.join import join
-from .._core.join_leaves import quick_cat
-from .._core.pairing import model_container, require_one_sort
-from .._core.slots import Packed, Slots, pack_leaves
+from .._ops.coerce import as_tree
+from .._ops.join import join, quick_cat
 from .._tree.engine import flatten
+from .._tree.padding import Packed, Slots, pack_leaves
 from .._tree.paths import show
 from .._tree.protocol import MaskedNode, StaticNode, Tree, kind_name, make_batch, make_tuple
 from .._tree.shapes import row_count
+from .._tree.walks import model_container, require_one_sort
 from .columns import NONE, Column, has_rows, sort_of_value, unwrap_row
 from .hints import NO_HINTS, Hints
 

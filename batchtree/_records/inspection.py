@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._core.coerce import as_tree
+from .._ops.coerce import as_tree
 from .._tree.engine import flatten
 from .._tree.paths import places, show
 from .._tree.protocol import RaggedNode, Tree, WrapperNode, children_of, is_constant, marker_of

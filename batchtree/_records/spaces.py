@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.coerce import plain_key
 from .._nodes.batch import Batch
+from .._ops.coerce import plain_key
 from .._tree.paths import show
 from .._tree.protocol import Path
 from .spec import ArraySpec, Codec, FieldsSpec, ListSpec, OptionalSpec, Spec

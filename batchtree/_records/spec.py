@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._backends import Shape
+from .._backends.interface import Shape
 from .._tree.paths import dotted
 from .._tree.protocol import Key, Path, kind_name
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, shape_of
-from .._core.casting import as_objects, cast_exactly, same_values
-from .._core.coerce import as_tree
-from .._core.conversion import tree_to_jax, tree_to_torch
-from .._core.slots import Packed, Slots
+from .._backends import dtypes, shape_of
+from .._backends.interface import Array
+from .._ops.coerce import as_tree
+from .._ops.convert import tree_to_jax, tree_to_torch
+from .._tree.casting import as_objects, cast_exactly, same_values
+from .._tree.padding import Packed, Slots
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree, is_leaf, kind_name, make_batch, make_tuple
 from .columns import NONE, Column, has_rows, sort_of_value, unwrap_row

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes, rank_of
-from .._core.coerce import as_tree
-from .._core.indexing import select_rows
-from .._core.padding import mask_of_lengths
-from .._core.presence import max_len
-from .._core.tracing import concrete, may_break_graph
+from .._backends import dtypes, rank_of
+from .._backends.interface import Array
+from .._ops.coerce import as_tree
+from .._ops.index import select_rows
 from .._tree.engine import flatten
+from .._tree.padding import mask_of_lengths, max_len
 from .._tree.paths import show
 from .._tree.protocol import (
     MaskedNode,
@@ -27,6 +26,7 @@ from .._tree.protocol import (
     marker_of,
 )
 from .._tree.shapes import length_of
+from .._tree.tracing import concrete, may_break_graph
 from .inspection import as_spec
 from .spec import ArraySpec, AxisSpec, ConstantSpec, FieldsSpec, ListSpec, OptionalSpec, Spec
 

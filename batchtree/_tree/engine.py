@@ -8,7 +8,7 @@ import numpy as np
 import optree
 
 from .. import _backends as backends
-from .._backends import FastBackend
+from .._backends.interface import FastBackend
 from .protocol import BatchNode, Node, Path, StaticNode, Tree, make_node, static_key
 from .template import Template
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._backends import Shape, rank_of, shape_of
+from .._backends import rank_of, shape_of
+from .._backends.interface import Shape
 from .arguments import as_int
 from .engine import Flat, flatten
 from .paths import Place, places, show

@@ -5,9 +5,11 @@ from typing import Any
 
 from .. import _backends as backends
 from .._backends import shape_of
-from .._tree.engine import flatten
-from .._tree.paths import show, show_all
-from .._tree.protocol import (
+from .casting import NameOf
+from .engine import flatten
+from .padding import align_wrappers
+from .paths import show, show_all
+from .protocol import (
     PUBLIC,
     BatchNode,
     MaskedNode,
@@ -21,8 +23,6 @@ from .._tree.protocol import (
     make_masked,
     static_key,
 )
-from .casting import NameOf
-from .padding import align_wrappers
 
 
 def name_input(i: int) -> str:

@@ -1,12 +1,19 @@
 """Turning what users pass (dicts, lists, dataclasses) into trees of nodes and arrays."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import countOf
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
 from .. import _backends as backends
+from .._backends import dtypes, shape_of
+from .._backends.interface import Array
+from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -16,13 +23,28 @@ from .._tree.protocol import (
     Path,
     Tree,
     is_leaf,
-    make_node,
+    kind_name,
     make_tuple,
 )
-from .casting import NameOf
-from .join import join
-from .join_leaves import quick_stack, stack_leaves, types_in
-from .pairing import name_input
+
+if TYPE_CHECKING:
+    from .._nodes.batch import Batch
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class KeepsType(Protocol[P]):
+    @overload
+    def __call__(self, tree: Mapping[str, Any], *args: P.args, **kwargs: P.kwargs) -> Batch: ...
+    @overload
+    def __call__(self, tree: T, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+def keeps_type(fn: Callable[Concatenate[Any, P], Any]) -> KeepsType[P]:
+    return fn  # type: ignore[return-value]
+
 
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 _KEPT_AS_IS = (Node, *_SCALARS)
@@ -157,50 +179,106 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
     return PUBLIC["stack"](trees, 0, "warn", None, path, depth + 1, _name_item)
 
 
-def stack_records(
-    rows: Sequence[Any],
-    axis: int,
-    missing: str,
-    fill: Any,
-    path: Path = (),
-    depth: int = 0,
-    name_of: NameOf = name_input,
-) -> Tree:
-    """`stack` for rows that may still be plain dicts."""
-    if rows and type(rows[0]) is dict and axis == 0 and not backends.is_compiling():
-        stacked = _stack_dicts(rows, coerce(rows[0], path, depth, []))
-        if stacked is not None:
-            return stacked
-    if not all([issubclass(cls, Node) for cls in types_in(rows)]):
-        rows = [coerce(row, path, depth, []) for row in rows]
-    return join(rows, axis, True, missing, fill, path, name_of)
+def as_inputs(trees: Any, function: str) -> list[Any]:
+    """A list of the inputs. One tree in their place is a mistake, though it can be iterated."""
+    if type(trees) is list:
+        return trees
+    if isinstance(trees, (Node, Mapping, str)) or not isinstance(trees, Iterable):
+        raise TypeError(
+            f"{function} takes a list or other iterable, got {kind_name(trees)}. Call it as "
+            f"{function}([first, second])."
+        )
+    return list(trees)
 
 
-def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
-    """Stack dicts shaped like the tree `first` without a Batch for each; None if any differs."""
-    types = types_in(rows)
-    if type(first) is PUBLIC["Batch"]:
-        keys = first.__dict__
-        if types != {dict} or sum(map(len, rows)) != len(rows) * len(keys):
-            return None
+_FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
+_SCALAR_TYPES = {bool, int, float, *[np.dtype(name).type for name in dtypes.NATIVE]}
+_NUMERIC_TYPES = {np.ndarray, *_SCALAR_TYPES}
+_STRUCT_CODES: dict[type, list[tuple[type, str]]] = {
+    int: [(np.intp, "n"), (np.uintp, "N")],
+    float: [(np.float64, "d")],
+}
+_LONG = 1000
+_EXACT_IN_FLOAT64 = 2.0**53
+
+
+def types_in(values: Sequence[Any]) -> set[type]:
+    """The types of the values. Counting the first one's is quicker than building the set."""
+    if backends.is_compiling():
+        return {type(value) for value in values}
+    if len(values) > _LONG and type(values[0]) is int and _sum_is_int(values):
+        return {int}
+    if values and countOf(map(type, values), type(values[0])) == len(values):
+        return {type(values[0])}
+    return set(map(type, values))
+
+
+def _sum_is_int(values: Sequence[Any]) -> bool:
+    """The quickest test that all are Python ints or bools: anything else changes the sum's type."""
+    try:
+        with np.errstate(all="ignore"):
+            return type(sum(values)) is int
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return False
+
+
+def _stack_scalars(leaves: Sequence[Any], cls: type) -> Array | None:
+    """Numbers of one type, which spare NumPy its search for a dtype."""
+    if cls not in _STRUCT_CODES:
+        return np.fromiter(leaves, cls, len(leaves))
+    for dtype, code in _STRUCT_CODES[cls]:
+        out: Array = np.empty(len(leaves), dtype)
         try:
-            columns = [[row[key] for row in rows] for key in keys]
-        except KeyError:
-            return None
-        fields = list(map(_stack_dicts, columns, keys.values()))
-        return None if any([x is None for x in fields]) else make_node(type(first), keys, fields)
-    if backends.TORCH is not None and types == {backends.TORCH.ARRAY_TYPE}:
-        return backends.TORCH.quick_stack(rows)
-    quick = None if type(None) in types else quick_stack(rows, types)
-    if (
-        quick is None
-        and type(first) is tuple
-        and types == {tuple}
-        and len(set(map(len, rows))) == 1
-    ):
-        items = list(map(_stack_dicts, zip(*rows), first))
-        return None if any([x is None for x in items]) else tuple(items)
-    return quick
+            struct.Struct(f"{len(leaves)}{code}").pack_into(out, 0, *leaves)
+        except struct.error:  # An integer is out of range.
+            continue
+        return out
+    return None
 
 
-PUBLIC["stack"] = stack_records
+def quick_stack(leaves: Sequence[Any], types: set[type]) -> Array | None:
+    """One call for the common columns: numbers, numeric arrays and strings; else None."""
+    if len(types) == 1 and types <= _SCALAR_TYPES:
+        return _stack_scalars(leaves, type(leaves[0]))
+    if types <= {str, bytes, type(None)}:
+        return np.fromiter(leaves, object, len(leaves))
+    if not types <= _NUMERIC_TYPES:
+        return None
+    try:
+        out = np.array(leaves)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    kind = out.dtype.kind
+    if kind in "biu" or (kind == "f" and (out.itemsize < 8 or types <= _FLOAT_TYPES)):
+        return out
+    if kind != "f":
+        return None
+    # A float64 result may have rounded large integers.
+    if types == {np.ndarray} and {leaf.dtype.kind for leaf in leaves} == {"f"}:
+        return out
+    return None if (np.abs(out) >= _EXACT_IN_FLOAT64).any() else out
+
+
+def stack_leaves(
+    leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf, types: set[type] | None = None
+) -> Array:
+    if axis == 0 and not backends.is_compiling():
+        out = quick_stack(leaves, types or types_in(leaves))
+        if out is not None:
+            return out
+    arrays = in_one_library(leaves, path, name_of)
+    require_shapes(arrays, None, path, name_of)
+    return backends.of(arrays[0]).stack(in_one_dtype(arrays, path, name_of), axis)
+
+
+def require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_of: NameOf) -> None:
+    """Raise unless the shapes are equal, but for the axis `free`."""
+    shapes = [shape_of(x) for x in arrays]
+    fixed = shapes if free is None else [(len(s), s[:free], s[free + 1 :]) for s in shapes]
+    for i, shape in enumerate(fixed):
+        if shape != fixed[0]:
+            raise ValueError(
+                f"{show(path)} has shape {shapes[0]} in {name_of(0)} but {shapes[i]} in "
+                f"{name_of(i)}. For lists of different lengths use bt.pad; for nested ones, "
+                "bt.collate (with ragged=[path] for arrays)."
+            )

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, dtypes
-from .._tree.paths import show
-from .._tree.protocol import Path
+from .._backends import dtypes
+from .._backends.interface import Array
+from .paths import show
+from .protocol import Path
 from .tracing import untraceable
 
 #: Names the i-th of several values in an error, such as "row 7".

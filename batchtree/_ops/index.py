@@ -1,15 +1,134 @@
-"""An index, checked against a tree and put into the one form that the back ends take."""
+"""Reading rows and fields, and rearranging the batch axes."""
 
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Array, Shape, dtypes, shape_of
-from .._tree.engine import Flat
-from .._tree.protocol import Node, Tree
-from .._tree.shapes import axis_sizes, common_rank
-from .tracing import untraceable
+from .._backends import dtypes, shape_of
+from .._backends.interface import Array, Shape
+from .._tree.arguments import as_int
+from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
+from .._tree.padding import collapsed
+from .._tree.paths import PathLike, resolve
+from .._tree.protocol import (
+    MaskedNode,
+    Node,
+    Path,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_constant,
+    marker_of,
+    rewrap,
+)
+from .._tree.shapes import axis_sizes, common_rank, length_of, positive_axis, require_rank
+from .._tree.tracing import may_break_graph, untraceable
+from .coerce import as_tree, keeps_type
+
+
+@keeps_type
+def index(tree: Any, idx: Any) -> Any:
+    """The rows at `idx`, as NumPy would pick them from every leaf. The same as `tree[idx]`.
+
+    An int or a slice gives views, and an array gives copies. Concrete indices are checked on every
+    back end. Traced ones cannot be: torch raises when it runs, and JAX clamps.
+
+    Args:
+        tree: The tree.
+        idx: An int, a slice, an integer array of any rank, a boolean mask, None, or a tuple of
+            those, from any library. The leaves must agree on every axis that it indexes.
+
+    Examples:
+        >>> bt.index({"x": [10, 11, 12]}, [2, 0]).x
+        array([12, 10])
+    """
+    return select_rows(as_tree(tree), idx)
+
+
+# Iteration makes this many rows' views at a time, which is faster than one by one.
+_BLOCK = 256
+
+
+def select_rows(tree: Tree, idx: Any) -> Tree:
+    flat = flatten(tree)
+    cls = type(idx)
+    if cls is slice and (idx.step is None or idx.step > 0) and flat.leaves:
+        if flat.length is None:
+            length_of(tree, flat)
+        leaves = _each_at(flat, idx)
+        return rebuild(flat, leaves, leaves[0].shape[0], flat.traits)
+    traits = flat.traits or traits_of(flat)
+    backend = traits[0]
+    if backend is not None and cls is not tuple and idx is not None and idx is not Ellipsis:
+        length = length_of(tree, flat) if flat.length is None else flat.length
+        if cls is int:
+            if -length <= idx < length:
+                return rebuild(flat, _each_at(flat, idx), None, traits)
+        else:
+            if flat.suits_take is None:
+                flat.suits_take = flat.cached and backend.suit_take(flat.leaves)
+            taken = backend.take_rows(flat.leaves, idx, flat.suits_take)
+            if taken is not None:
+                return rebuild(flat, taken, idx.shape[0], traits)
+    return _select_generally(tree, flat, idx)
+
+
+def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
+    # Not a comprehension: torch.compile makes a constant of a slice that one captures.
+    leaves = []
+    for leaf in flat.leaves:
+        leaves.append(leaf[idx])
+    return leaves
+
+
+@may_break_graph
+def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
+    selection = Selection(tree, flat, idx)
+    if selection.traced_mask is not None:
+        raise traced_mask_error()
+    arrays = [backends.as_array(leaf) for leaf in flat.leaves]
+    return rebuild(flat, [backends.of(x).index(x, selection.parts_for(x)) for x in arrays])
+
+
+def iterate_rows(tree: Tree) -> Iterator[Tree]:
+    """The rows, one by one. A record is refused at once, not at the first step."""
+    flat = flatten(tree)
+    length = length_of(tree, flat)
+    if traits_of(flat)[0] is None:
+        return (_select_generally(tree, flat, i) for i in range(length))
+    return (
+        rebuild(flat, row, None, flat.traits)
+        for start in range(0, length, _BLOCK)
+        for row in zip(*[leaf[start : start + _BLOCK] for leaf in flat.leaves])
+    )
+
+
+def is_path(key: Any) -> bool:
+    """Whether `tree[key]` reads a field, and does not select rows."""
+    if isinstance(key, tuple):
+        return any([isinstance(part, str) for part in key])
+    return isinstance(key, str)
+
+
+def read_path(tree: Tree, path: PathLike) -> Tree:
+    return read_keys(tree, resolve(tree, path))
+
+
+def read_keys(tree: Tree, keys: Path) -> Tree:
+    """The subtree at `keys`, still inside every Ragged and Masked on the way to it."""
+    if not keys:
+        return tree
+    if not isinstance(tree, WrapperNode):
+        return read_keys((children_of(tree) or {})[keys[0]], keys[1:])
+    inner = read_keys(tree.values, keys)
+    if is_constant(inner):
+        return inner
+    node = rewrap(tree, inner, marker_of(tree))
+    return collapsed(node) if isinstance(node, MaskedNode) else node
+
 
 _KINDS = "an int, a slice, None, an array or list of ints or bools, or a tuple of those"
 
@@ -185,3 +304,54 @@ def _checked_positions(positions: Array, axis: int, size: int) -> Array:
         raise out_of_range(low if low < -size else high, axis, size)
     positions = positions.astype(np.intp, copy=False)
     return positions % size if low < 0 else positions
+
+
+@keeps_type
+def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
+    """The tree with its first `ndim` axes replaced by `shape`, in which one size may be -1.
+
+    The leaves are views where their strides allow it.
+
+    Examples:
+        >>> rollout = bt.Batch(obs=np.zeros((5, 2, 4)), reward=np.zeros((5, 2)))
+        >>> bt.reshape(rollout, (-1,), ndim=2).obs.shape
+        (10, 4)
+    """
+    tree, ndim = as_tree(tree), as_int(ndim, "ndim", 0)
+    is_many = isinstance(shape, Sequence) or backends.rank_of(shape) > 0
+    sizes = [as_int(n, "shape", -1) for n in (shape if is_many else (shape,))]
+    flat = flatten(tree)
+    if not flat.leaves:
+        return tree
+    old = axis_sizes(tree, flat, range(ndim))
+    rows, known = math.prod(old), math.prod([n for n in sizes if n != -1])
+    unknown = len([n for n in sizes if n == -1])
+    if unknown > 1 or (known == 0 or rows % known != 0 if unknown else known != rows):
+        raise ValueError(
+            f"The leading axes {old} hold {rows} rows, which do not fit the shape {tuple(sizes)}. "
+            "Change `shape`, or set `ndim` to the number of axes to replace."
+        )
+    new = [rows // known if n == -1 else n for n in sizes]
+
+    def reshape_leaf(leaf: Any) -> Any:
+        leaf = backends.as_array(leaf)
+        return leaf.reshape((*new, *leaf.shape[ndim:]))
+
+    return map_leaves(reshape_leaf, tree)
+
+
+@keeps_type
+def swapaxes(tree: Any, i: int, j: int) -> Any:
+    """A view of the tree with axes `i` and `j` exchanged.
+
+    Examples:
+        >>> bt.swapaxes(bt.Batch(obs=np.zeros((5, 2, 4))), 0, 1).obs.shape
+        (2, 5, 4)
+    """
+    tree = as_tree(tree)
+    flat = flatten(tree)
+    i, j = positive_axis(tree, flat, i), positive_axis(tree, flat, j)
+    # The axis that becomes the rows must be shared; later ones may differ from field to field.
+    axis_sizes(tree, flat, (i, j) if 0 in (i, j) else (0,))
+    require_rank(tree, flat, max(i, j) + 1)
+    return map_leaves(lambda leaf: leaf.swapaxes(i, j), tree)

@@ -1,0 +1,430 @@
+"""Padding: what fills it, which values are not padding, and making room for more."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.interface import Array, Shape
+from .casting import cast_like, fit_number
+from .engine import flatten, map_leaves, raw_flatten, rebuild
+from .paths import PathLike, all_paths, find, is_under, places, show, unknown_path
+from .protocol import (
+    MaskedNode,
+    Path,
+    RaggedNode,
+    Tree,
+    WrapperNode,
+    is_constant,
+    is_leaf,
+    map_children,
+    marker_of,
+    rewrap,
+)
+from .tracing import concrete
+
+_MAX_PADDED_BYTES = 2 * 2**30
+_MIN_DATA_SHARE = 0.05
+
+
+class Fill:
+    """A scalar or `{path: value}`, resolved against the trees that it fills."""
+
+    def __init__(self, fill: Any, *trees: Tree) -> None:
+        self._by_path: dict[Path, Any] = {}
+        self._scalar = None
+        if isinstance(fill, Mapping):
+            self._by_path = {_resolve(trees, path): _scalar(value) for path, value in fill.items()}
+        else:
+            self._scalar = _scalar(fill)
+
+    def covers(self, path: Path) -> bool:
+        """Whether a value was given for this path."""
+        return self._scalar is not None or is_under(path, self._by_path)
+
+    def value(self, path: Path, leaf: Array) -> Any:
+        """The filler for this leaf, as `Backend.full` takes it."""
+        name = backends.dtype_name(leaf)
+        for end in range(len(path), -1, -1):
+            if path[:end] in self._by_path:
+                return _fitted(self._by_path[path[:end]], name, leaf, path)
+        # A scalar is meant for the fields of its own sort: -1 is not True, and not a string.
+        if name == "bool":
+            return True if self._scalar is True else None
+        if dtypes.is_number(name):
+            return _fitted(self._scalar, name, leaf, path)
+        is_own_sort = isinstance(self._scalar, (str, bytes)) and dtypes.kind(name) in "OUS"
+        is_own_sort |= isinstance(self._scalar, np.generic) and dtypes.kind(name) in "Mm"
+        return _fitted(self._scalar, name, leaf, path) if is_own_sort else None
+
+
+def _resolve(trees: tuple[Tree, ...], path: PathLike) -> Path:
+    for tree in trees:
+        keys = find(tree, path)
+        if keys is not None:
+            return keys
+    raise KeyError(unknown_path(path, {known: 0 for tree in trees for known in all_paths(tree)}))
+
+
+def _scalar(value: Any) -> Any:
+    if not backends.is_array(value):
+        return value
+    if value.ndim:
+        raise TypeError(f"A fill is a scalar or {{path: scalar}}, got shape {tuple(value.shape)}.")
+    known = concrete(value, "A fill", "Pass a Python number, or choose with bt.where.")
+    return known[()] if known.dtype.kind in "Mm" else known.item()
+
+
+def _fitted(value: Any, name: str, leaf: Array, path: Path) -> Any:
+    if value is None or name == "object":
+        return value
+    if not dtypes.is_number(name):
+        return cast_like(backends.as_array(value), leaf, path)
+    # Plain zeros come from the allocator for free.
+    return (
+        None if isinstance(value, int) and not value else fit_number(value, name, path, "The fill")
+    )
+
+
+def byte_size(leaf: Array, shape: Shape | None = None) -> int:
+    """The bytes that `leaf` takes, or would take with another shape."""
+    itemsize: int = backends.as_array(leaf).dtype.itemsize
+    return itemsize * math.prod(backends.shape_of(leaf) if shape is None else shape)
+
+
+def is_wasteful(padded_bytes: int, data_bytes: int) -> bool:
+    """Whether one long outlier has made the padding huge."""
+    return padded_bytes > _MAX_PADDED_BYTES and data_bytes < _MIN_DATA_SHARE * padded_bytes
+
+
+def padding_error(padded_bytes: int, data_bytes: int, path: Path) -> ValueError:
+    return ValueError(
+        f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
+        f"{data_bytes / padded_bytes:.2%} is data. Truncate the longest lists, batch lists of "
+        "similar length together, or ask for it with bt.pad(items, length=...)."
+    )
+
+
+def check_padding(padded_bytes: int, data_bytes: int, path: Path) -> None:
+    if is_wasteful(padded_bytes, data_bytes):
+        raise padding_error(padded_bytes, data_bytes, path)
+
+
+def home_leaf(tree: Tree) -> Any:
+    """The leaf whose library a new marker should share: NumPy's only if there is no other."""
+    for leaf in flatten(tree).leaves:
+        if backends.of(leaf) is not backends.NUMPY:
+            return leaf
+    return None
+
+
+def max_len(node: RaggedNode) -> int:
+    leaves = flatten(node.values).leaves
+    if leaves:
+        width: int = leaves[0].shape[rank_of(node.lengths)]
+        return width
+    lengths = concrete(node.lengths, "A Ragged with no leaves", "Give its items a field.")
+    return int(lengths.max(initial=0))
+
+
+def inner_shape(node: WrapperNode) -> Shape:
+    """The leading axes that all of `node.values` share."""
+    shape = shape_of(marker_of(node))
+    return (*shape, max_len(node)) if isinstance(node, RaggedNode) else shape
+
+
+def length_mask(lengths: Array, width: int) -> Array:
+    return backends.of(lengths).arange(width, lengths) < lengths[..., None]
+
+
+def spread_over(mask: Array, leaf: Array) -> Array:
+    """A mask over leading axes, ready to broadcast against `leaf`."""
+    mask = backends.beside(mask, leaf)
+    return mask[(..., *[None] * (rank_of(leaf) - mask.ndim))]
+
+
+def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
+    """Which of `node.values` are present, given which of the node's own rows are."""
+    marker = backends.as_array(marker_of(node))
+    own = length_mask(marker, max_len(node)) if isinstance(node, RaggedNode) else marker
+    return own if outer is None else own & spread_over(outer, own)
+
+
+def collapsed(node: MaskedNode) -> MaskedNode:
+    """A Masked of a Masked as one Masked: absent at either level is simply absent."""
+    while isinstance(node.values, MaskedNode):
+        node = rewrap(node.values, node.values.values, present_in(node.values, node.valid))
+    return node
+
+
+def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:
+    """`leaf` with `filler` wherever it is absent. No value or gradient passes there."""
+    if present is None:
+        return leaf
+    leaf = backends.as_array(leaf)
+    backend = backends.of(leaf)
+    return backend.where(spread_over(present, leaf), leaf, backend.full((), filler, leaf))
+
+
+def map_present(
+    fn: Callable[[Path, Any, Array | None], Any],
+    tree: Tree,
+    present: Array | None = None,
+    path: Path = (),
+) -> Tree:
+    """Replace each data leaf by `fn(path, leaf, present)`, and zero the markers of absent rows."""
+    if is_constant(tree):
+        return tree
+    if is_leaf(tree):
+        return fn(path, tree, present)
+    if isinstance(tree, WrapperNode):
+        values = map_present(fn, tree.values, present_in(tree, present), path)
+        return rewrap(tree, values, keep_present(marker_of(tree), present))
+    return map_children(lambda key, child: map_present(fn, child, present, (*path, key)), tree)
+
+
+def fill_absent(tree: Tree, fill: Fill, path: Path = ()) -> Tree:
+    """The tree with `fill` in all padding and absent values."""
+
+    def fill_leaf(path: Path, leaf: Any, present: Array | None) -> Any:
+        if present is None:
+            return leaf
+        return keep_present(leaf, present, fill.value(path, backends.as_array(leaf)))
+
+    return map_present(fill_leaf, tree, None, path)
+
+
+def harmless(leaf: Array, present: Array) -> Array:
+    """`leaf` with a copy of one present item wherever it is absent, or ones if there is none.
+
+    No constant suits every function (think of log and logit), but one of its real inputs does.
+    """
+    backend = backends.of(leaf)
+    if any([size == 0 for size in leaf.shape]):
+        return leaf
+    flags = backends.beside(present, leaf).reshape(-1)
+    last = backend.reduce("max", backend.arange(flags.shape[0], leaf) * flags, 0)
+    items = backend.detach(leaf).reshape((-1, *leaf.shape[present.ndim :]))
+    sample = backend.index(items, (last[None],)).reshape(leaf.shape[present.ndim :])
+    if dtypes.is_number(backend.dtype_name(leaf)):
+        sample = backend.where(backend.reduce("any", flags, 0), sample, backend.full((), 1, leaf))
+    return backend.where(spread_over(present, leaf), leaf, sample)
+
+
+def require_leading(tree: Tree, shape: Shape, path: Path, fix: str) -> None:
+    """Raise unless every leaf of `tree` starts with the axes `shape`."""
+    for leaf in flatten(tree).leaves:
+        if shape_of(leaf)[: len(shape)] != shape:
+            raise ValueError(
+                f"{show(path)} has shape {shape_of(leaf)}, but must start with {shape}. {fix}"
+            )
+
+
+def mask_of_lengths(lengths: Array, width: int) -> Array:
+    """`length_mask`, with shortcuts for NumPy: many short lists, or a mostly spare width."""
+    if backends.of(lengths) is not backends.NUMPY:
+        return length_mask(lengths, width)
+    if lengths.size > width:
+        return np.tri(width + 1, width, -1, dtype=bool).take(lengths, 0)
+    longest = int(lengths.max(initial=0))
+    mask = np.zeros((*lengths.shape, width), bool)
+    mask[..., :longest] = length_mask(lengths, longest)
+    return mask
+
+
+def spread_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
+    """The rows of `packed`, in order, at the true places of `mask`, and `filler` elsewhere."""
+    backend = backends.of(packed)
+    item_shape = tuple(packed.shape[1:])
+    mask = backends.beside(mask, packed)
+    shape = (*mask.shape, *item_shape)
+    if backend is backends.NUMPY:
+        out = backend.full(shape, filler, packed)
+        out.reshape(mask.size, *item_shape)[mask.reshape(-1)] = packed
+        return out
+    # A gather has a fixed shape, so it traces, where a masked write does not.
+    flags = mask.reshape(-1)
+    source = backend.concatenate([backend.full((1, *item_shape), filler, packed), packed], 0)
+    return backend.index(source, (backend.reduce("cumsum", flags, 0) * flags,)).reshape(shape)
+
+
+def spread(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
+    """`spread_leaf` over a tree. A Ragged inside gets empty lists, and a Masked absent values."""
+    leaves = [
+        spread_leaf(place.leaf, mask, None if place.wrapped else fill.value(place.path, place.leaf))
+        for place in places(packed, path)
+    ]
+    return rebuild(flatten(packed), leaves)
+
+
+def check_spreading(packed: Tree, rows: int, path: Path) -> None:
+    """Apply the limit on padding before `packed` is spread out over this many rows."""
+    if not backends.is_traced(home_leaf(packed)):
+        leaves = flatten(packed).leaves
+        room = sum([byte_size(leaf, (rows, *leaf.shape[1:])) for leaf in leaves])
+        check_padding(room, sum(map(byte_size, leaves)), path)
+
+
+def resize_leaf(leaf: Array, axis: int, width: int) -> Array:
+    """`leaf` cut, or extended with zeros, to `width` along `axis`."""
+    extra = width - leaf.shape[axis]
+    if extra <= 0:
+        return leaf[(*[slice(None)] * axis, slice(width))]
+    backend = backends.of(leaf)
+    zeros = backend.full((*leaf.shape[:axis], extra, *leaf.shape[axis + 1 :]), None, leaf)
+    return backend.concatenate([leaf, zeros], axis)
+
+
+def resized_values(node: RaggedNode, width: int) -> Tree:
+    if max_len(node) == width:
+        return node.values
+    axis = rank_of(node.lengths)
+    return map_leaves(lambda leaf: resize_leaf(leaf, axis, width), node.values)
+
+
+def bytes_at_width(node: RaggedNode, width: int) -> int:
+    axis = rank_of(node.lengths)
+    return sum(
+        byte_size(leaf, (*leaf.shape[:axis], width, *leaf.shape[axis + 1 :]))
+        for leaf in flatten(node.values).leaves
+    )
+
+
+def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
+    if not backends.is_traced(nodes[0].lengths):
+        padded = sum(bytes_at_width(node, width) for node in nodes)
+        check_padding(padded, sum(bytes_at_width(node, max_len(node)) for node in nodes), path)
+
+
+def blank_values(model: WrapperNode, batch_shape: Shape) -> Tree:
+    """Zeros like `model.values`, for another batch shape."""
+    rank = rank_of(marker_of(model))
+
+    def blank(leaf: Any) -> Array:
+        leaf = backends.as_array(leaf)
+        return backends.of(leaf).full((*batch_shape, *leaf.shape[rank:]), None, leaf)
+
+    return map_leaves(blank, model.values)
+
+
+def is_untyped(node: WrapperNode) -> bool:
+    """Whether the node comes from empty lists or None alone, so that its item type is a guess."""
+    if not isinstance(node, RaggedNode):
+        return node.values is None
+    values, lengths = node.values, node.lengths
+    if not backends.is_array(values) or backends.dtype_name(values) != "float64":
+        return False
+    if rank_of(values) != rank_of(lengths) + 1:
+        return False
+    # `repad` may have given the empty lists a width.
+    return values.shape[-1] == 0 or not (
+        backends.is_traced(lengths) or backends.host(lengths).any()
+    )
+
+
+def align_wrappers(nodes: Sequence[Any], path: Path) -> list[Any]:
+    """Raggeds, or Maskeds, with one width and with their markers in one library.
+
+    One that holds nothing has no say: it takes the item type of the others.
+    """
+    is_ragged = isinstance(nodes[0], RaggedNode)
+    widths = [inner_shape(node)[-1] if is_ragged else 0 for node in nodes]
+    width = max(widths)
+    untyped = [is_untyped(node) for node in nodes]
+    blank = [guess or (is_ragged and own == 0) for guess, own in zip(untyped, widths)]
+    if all(blank):
+        blank = [False] * len(nodes) if all(untyped) else untyped
+    model = nodes[blank.index(False)]
+    if any([own != width for own in widths]):
+        check_widening(nodes, width, path)
+    aligned = []
+    for node, is_blank in zip(nodes, blank):
+        marker = backends.beside(marker_of(node), marker_of(model))
+        values = blank_values(model, shape_of(marker)) if is_blank else node.values
+        same = rewrap(node, values, marker)
+        aligned.append(rewrap(node, resized_values(same, width), marker) if is_ragged else same)
+    return aligned
+
+
+class Slots:
+    """Where the values of a packed column go in the padded result.
+
+    `Slots(n)` stands for `n` rows. `lists` and `options` go one level down, given a NumPy array
+    with a length, or a flag, for each value of this level.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self.shape: tuple[int, ...] = (rows,)
+        self._parent: Slots | None = None
+        self._counts: Array = None
+
+    def lists(self, lengths: Array) -> "Slots":
+        return self._below(lengths, (int(lengths.max(initial=0)),))
+
+    def axis(self, size: int, count: int) -> "Slots":
+        """One level down into `count` lists that all have `size` items."""
+        return self._below(np.full(count, size), (size,))
+
+    def options(self, valid: Array) -> "Slots":
+        return self._below(valid, ())
+
+    def _below(self, counts: Array, axes: tuple[int, ...]) -> "Slots":
+        child = Slots(0)
+        child.shape, child._parent, child._counts = self.shape + axes, self, counts
+        return child
+
+    def name_of(self, i: int) -> str:
+        """The row that the i-th packed value came from, for errors."""
+        if self._parent is None:
+            return f"row {i}"
+        return self._parent.name_of(int(np.searchsorted(np.cumsum(self._counts), i, "right")))
+
+    @cached_property
+    def _mask(self) -> Array:
+        if self._parent is None:
+            return None
+        marker = self._parent.place(self._counts)
+        return marker if marker.dtype == bool else mask_of_lengths(marker, self.shape[-1])
+
+    def place(self, packed: Array) -> Array:
+        return packed if self._mask is None else spread_leaf(packed, self._mask)
+
+
+class Packed:
+    """A leaf that is yet to be padded: a row of `values` for each of the slots that is in use."""
+
+    def __init__(self, values: Array, slots: Slots) -> None:
+        self.values = values
+        self.slots = slots
+
+    def padded_bytes(self) -> int:
+        return math.prod(self.slots.shape) * byte_size(self.values, self.values.shape[1:])
+
+
+def pack_leaves(tree: Tree, slots: Slots) -> Tree:
+    """A tree of packed rows with each leaf waiting to be padded."""
+    return map_leaves(lambda leaf: Packed(leaf, slots), tree)
+
+
+def pad_packed(tree: Tree) -> Tree:
+    """A tree with `Packed` leaves, padded. It is refused first if it would be nearly all filler."""
+    leaves, spec = raw_flatten(tree)
+    sizes = [leaf.padded_bytes() for leaf in leaves]
+    data_bytes = sum([byte_size(leaf.values) for leaf in leaves])
+    if is_wasteful(sum(sizes), data_bytes):
+        raise padding_error(sum(sizes), data_bytes, places(tree)[sizes.index(max(sizes))].path)
+    return _with_markers_at_home(spec.unflatten([x.slots.place(x.values) for x in leaves]))
+
+
+def _with_markers_at_home(tree: Tree) -> Tree:
+    """Lengths and flags are counted in NumPy, but belong in the library of their values."""
+    if home_leaf(tree) is None or is_leaf(tree):
+        return tree
+    if not isinstance(tree, WrapperNode):
+        return map_children(lambda key, child: _with_markers_at_home(child), tree)
+    marker = backends.beside(marker_of(tree), home_leaf(tree))
+    return rewrap(tree, _with_markers_at_home(tree.values), marker)
