@@ -3,15 +3,13 @@
 from sys import modules as _modules
 
 from . import distributed
-from ._arrow.tables import from_arrow, to_arrow
-from ._describe.description import describe
-from ._files.api import load, save
+from ._arrow import from_arrow, to_arrow
+from ._describe import describe
+from ._files import load, save
 from ._hooks import install as _install_hooks
 from ._hooks import register
-from ._nodes.batch import Batch, record
-from ._nodes.static import Static
-from ._nodes.typed import TypedBatch
-from ._nodes.wrappers import Masked, Ragged
+from ._nodes.batch import Batch, TypedBatch, record
+from ._nodes.wrappers import Masked, Ragged, Static
 from ._ops.compare import allclose, diff, equal
 from ._ops.convert import to_jax, to_numpy, to_torch
 from ._ops.fields import (
@@ -33,8 +31,7 @@ from ._ops.reduce import isnull, reduce
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.write import allocate, clear, set_rows, where
 from ._records.collate import collate
-from ._records.inspection import check, spec_of
-from ._records.spec import Spec
+from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list
 from ._transforms import at, compose, pipe
 
@@ -113,6 +110,8 @@ for _name in __all__:
 for _former, _present in {
     "_core": "_ops",
     "_core.comparison": "_ops.compare",
+    "_describe.description": "_describe",
+    "_records.spaces": "_records.spec",
 }.items():
     _modules[f"{__name__}.{_former}"] = _modules[f"{__name__}.{_present}"]
 # Last, since torch records each class under the name that it has now.

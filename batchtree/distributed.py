@@ -7,16 +7,15 @@ travel as pickles, as in torch's own object collectives, so the ranks must trust
 
 from typing import Any
 
-from ._backends.interface import Array
+from ._backends.dtypes import Array
 from ._distributed.group import Group, is_alone
 from ._distributed.joining import join_ranks
 from ._distributed.message import decode, encode
 from ._ops.coerce import as_tree, keeps_type
 from ._ops.index import select_rows
-from ._tree.arguments import as_int
 from ._tree.engine import flatten
 from ._tree.protocol import Tree
-from ._tree.shapes import length_of
+from ._tree.shapes import as_int, length_of
 
 __all__ = ["all_gather", "broadcast", "shard"]
 

@@ -10,8 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.interface import Array
-from .library import arrow
+from .._backends.dtypes import Array
+
+
+def arrow() -> Any:
+    """The pyarrow module."""
+    try:
+        import pyarrow
+    except ImportError as error:
+        raise ImportError(
+            "Converting to and from Arrow needs pyarrow: pip install 'pyarrow>=26'"
+        ) from error
+    return pyarrow
 
 
 class Piece(NamedTuple):

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._backends import dtypes
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._tree.casting import same_values
 from .._tree.paths import show
 from .._tree.protocol import Path
-from .columns import Column, Piece, bits, fixed_width, joined
-from .library import arrow
+from .columns import Column, Piece, arrow, bits, fixed_width, joined
 from .tags import DTYPE, Tags, bad_tag
 
 _ARROW_UNITS = ("s", "ms", "us", "ns")

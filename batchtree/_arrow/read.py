@@ -6,18 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.interface import Array, Shape
-from .._nodes.static import Static
+from .._backends.dtypes import Array, Shape
+from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
-from .._records.hints import Hints
+from .._records.columns import Hints
 from .._tree.namedtuples import named_tuple
 from .._tree.padding import Packed, Slots
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
 from . import tags as tag
-from .columns import Column
+from .columns import Column, arrow
 from .leaves import is_viewable, read_leaf, read_leaf_as, tagged_dtype
-from .library import arrow
 from .tags import Tags, tags_of
 
 

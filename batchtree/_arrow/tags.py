@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from .._tree.paths import show
 from .._tree.protocol import Path
-from .library import arrow
+from .columns import arrow
 
 Tags: TypeAlias = dict[str, str]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._tree.engine import map_leaves
 from .._tree.namedtuples import class_name
 from .._tree.padding import mask_of_lengths, max_len
@@ -22,8 +22,8 @@ from .._tree.protocol import (
     marker_of,
 )
 from . import tags as tag
+from .columns import arrow
 from .leaves import write_leaf
-from .library import arrow
 from .tags import Tags, tagged_field
 
 

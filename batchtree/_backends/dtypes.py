@@ -3,7 +3,13 @@
 Names mean the same in every library, and torch.compile can trace a lookup in a fixed table.
 """
 
+from typing import Any, TypeAlias
+
 import numpy as np
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
 
 BOOL = ("bool",)
 SIGNED = ("int8", "int16", "int32", "int64")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import dtypes, numpy_backend
-from .interface import Array, Shape
+from .dtypes import Array, Shape
 
 NAME = "jax"
 ARRAY_TYPE = jax.Array

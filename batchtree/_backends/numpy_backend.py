@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .interface import Array, Shape
+from .dtypes import Array, Shape
 
 NAME = "numpy"
 

@@ -10,7 +10,7 @@ from torch._C import _functorch
 from torch._subclasses import FakeTensor
 
 from . import dtypes
-from .interface import Array, Shape
+from .dtypes import Array, Shape
 
 NAME = "torch"
 ARRAY_TYPE = torch.Tensor

@@ -1,5 +1,155 @@
-"""Exact statistics for each field of a tree."""
+"""`describe`: exact statistics for each field of a tree, as a table."""
 
-from .description import describe
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-__all__ = ["describe"]
+from .. import _backends as backends
+from .._display.html import MAX_ROWS, Table, figure, path_text
+from .._display.sampling import Guards, Leaf, examine, guard_of, obstacle
+from .._display.words import counted, number
+from .._ops.coerce import as_tree
+from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
+from .._tree.protocol import (
+    MaskedNode,
+    Path,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_constant,
+    make_batch,
+    make_tuple,
+)
+from .._tree.tracing import breaks_graph
+from .statistics import Statistics, absent_count, statistics_of
+
+_HEADER = ("path", "count", "min", "mean", "std", "max", "nan", "inf", "absent")
+
+
+@breaks_graph
+def describe(tree: Any) -> "Description":
+    """Statistics for each field, as a mapping by path that prints as a table.
+
+    Every value is read, a block at a time, so the figures are exact and a mapped file need not fit
+    in memory. Padding is left out. Each field has:
+
+    - `count`: the values that are present, NaN and infinite ones included.
+    - `min`, `mean`, `std`, `max`: of the finite values, over all axes; `std` divides by their
+      number. None where there is no such figure, as for strings.
+    - `nan`, `inf`: how many values are NaN (or NaT), and how many infinite.
+    - `absent`: the values that a Masked leaves out, and objects that are None. An absent list
+      counts as one item.
+
+    Raises:
+        TypeError: If a leaf has no values to read, as under jit.
+
+    Examples:
+        >>> b = bt.Batch(obs={"pos": [1.0, np.nan, 3.0]}, tokens=bt.pad([[4, 6], [], [8]]))
+        >>> bt.describe(b)
+        path     count  min  mean    std  max  nan  inf  absent
+        obs.pos      3    1     2      1    3    1    0       0
+        tokens       3    4     6  1.633    8    0    0       0
+        >>> bt.describe(b)["obs.pos"].mean
+        2.0
+        >>> [path for path, field in bt.describe(b).items() if field.nan]
+        ['obs.pos']
+    """
+    fields: dict[Path, Statistics] = {}
+    return Description(_gather(as_tree(tree), (), (), fields), fields)
+
+
+def _gather(tree: Tree, path: Path, guards: Guards, fields: dict[Path, Statistics]) -> Tree:
+    """Adds the tree's fields to `fields`, and returns its structure without the data."""
+    if isinstance(tree, WrapperNode):
+        guard = guard_of(tree)
+        guards = (*guards, guard)
+        if isinstance(tree, MaskedNode) and tree.values is None:
+            _require_readable(guard.marker, guards, path)
+            fields[path] = Statistics(0, absent=absent_count(guard.marker.shape or (), guards))
+        return _gather(tree.values, path, guards, fields)
+    if is_constant(tree):
+        return None
+    children = children_of(tree)
+    if children is None:
+        leaf = examine(tree)
+        if leaf.shape is None and not leaf.hidden:
+            leaf = examine(backends.as_array(tree))
+        _require_readable(leaf, guards, path)
+        fields[path] = statistics_of(leaf, guards)
+        return None
+    parts = {key: _gather(child, (*path, key), guards, fields) for key, child in children.items()}
+    if isinstance(tree, (tuple, list)):
+        return make_tuple(type(tree), list(parts.values()))
+    return make_batch(parts)
+
+
+def _require_readable(leaf: Leaf, guards: Guards, path: Path) -> None:
+    reason = obstacle(leaf, guards)
+    if not reason:
+        return
+    if leaf.hidden or not all([guard.is_readable for guard in guards]):
+        raise TypeError(
+            f"describe needs concrete, dense values, and {show(path)} has none ({reason}). Call it "
+            "outside jit and vmap, or leave the field out with bt.drop."
+        )
+    shapes = ", ".join([f"`{guard.name}` has shape {guard.marker.shape}" for guard in guards])
+    raise ValueError(
+        f"{show(path)} {reason}: it has shape {leaf.shape}, but {shapes}. Keep the leading axes "
+        "when you map over a Ragged or Masked."
+    )
+
+
+class Description(Mapping[PathLike, Statistics]):
+    """The statistics of each field, by path."""
+
+    __slots__ = ("_fields", "_structure")
+
+    def __init__(self, structure: Tree, fields: dict[Path, Statistics]) -> None:
+        self._structure = structure
+        self._fields = fields
+
+    def __getitem__(self, path: PathLike) -> Statistics:
+        keys = find(self._structure, path)
+        if keys is None:
+            raise KeyError(unknown_path(path, self._fields))
+        if keys not in self._fields:
+            inside = [other for other in self._fields if other[: len(keys)] == keys]
+            fix = f"Read a field inside it: {show_all(inside)}." if inside else "It has no leaves."
+            raise KeyError(f"{show(path)} has no statistics of its own. {fix}")
+        return self._fields[keys]
+
+    def __iter__(self) -> Iterator[PathLike]:
+        for keys in self._fields:
+            # A key that contains a dot can take another field's dotted name.
+            yield dotted(keys) if find(self._structure, dotted(keys)) == keys else keys
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _ipython_key_completions_(self) -> list[PathLike]:
+        return list(self)
+
+    def _table(self) -> Table:
+        fields = list(self._fields.items())
+        is_sound = [not (field.nan or field.inf) for _, field in fields]
+        shown = sorted(sorted(range(len(fields)), key=is_sound.__getitem__)[:MAX_ROWS])
+        rows = [_cells(*fields[i]) for i in shown]
+        footer = "" if fields else "no fields"
+        if len(fields) > len(rows):
+            unsound = max(0, is_sound.count(False) - MAX_ROWS)
+            more = counted(len(fields) - len(rows), "more field")
+            footer = f"... {more}, {figure(unsound) if unsound else 'none'} with NaN or inf"
+        return Table(_HEADER, rows, range(1, len(_HEADER)), footer, alerts=(6, 7))
+
+
+def _cells(path: Path, field: Statistics) -> list[str]:
+    moments = [
+        "-" if x is None else number(x) for x in (field.min, field.mean, field.std, field.max)
+    ]
+    counts = map(figure, (field.nan, field.inf, field.absent))
+    return [path_text(dotted(path)), figure(field.count), *moments, *counts]

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backends.interface import Array, Shape
-from .._display.guards import Guards
-from .._display.leaves import Leaf, read
+from .._backends.dtypes import Array, Shape
+from .._display.sampling import Guards, Leaf, read
 
 _BLOCK_SIZE = 2**17
 Block: TypeAlias = tuple[slice, ...]

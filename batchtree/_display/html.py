@@ -1,18 +1,18 @@
-"""The `_repr_html_` of a tree: nested `<details>` whose rows share one set of columns."""
+"""Trees and tables as HTML. Text inherits its colour and tints are translucent, for any theme."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from html import escape
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._tree.protocol import Tree
 from .._tree.tracing import breaks_graph
-from .charts import WIDTH, Chart, histogram, share_bar
-from .guards import SAMPLE_SIZE, sample
-from .outline import Row, batch_shape, extent, leaves_in, omission, outline
-from .style import framed_tree
-from .thumbnails import thumbnails
-from .words import size_text, width_of
+from .pictures import WIDTH, Chart, histogram, share_bar, thumbnails
+from .sampling import SAMPLE_SIZE, sample
+from .text import Row, batch_shape, extent, leaves_in, omission, outline
+from .words import aligned, one_line, size_text, width_of
 
 _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
 _LABELS = Row("field", None, (), "type", "shape", "library", "first values")
@@ -151,3 +151,120 @@ class _Page:
             return ""
         self.image_fields += 1
         return f'<div class="bt-images" {_indent(depth + 1, 8)}>{"".join(figures)}</div>'
+
+
+MAX_ROWS = 100
+
+
+class Table(NamedTuple):
+    """Cells of one-line text. The first column names the row."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    #: The columns of figures, which are flush right.
+    figures: range
+    #: A last line, or the only one if there are no rows.
+    footer: str
+    #: The columns in which anything but 0 is a warning.
+    alerts: Sequence[int] = ()
+
+    def text(self) -> str:
+        lines = aligned([self.header, *self.rows], self.figures) if self.rows else []
+        return "\n".join(filter(None, [*lines, self.footer]))
+
+    def html(self) -> str:
+        body = ""
+        if self.rows:
+            rows = "".join([self._row("td", row) for row in self.rows])
+            head = self._row("th", self.header)
+            body = f'<table class="bt-table"><thead>{head}</thead><tbody>{rows}</tbody></table>'
+        if self.footer:
+            body += f'<div class="bt-foot">{escape(self.footer)}</div>'
+        return framed_table(body)
+
+    def _row(self, tag: str, row: Sequence[str]) -> str:
+        cells = []
+        for i, cell in enumerate(row):
+            content = escape(cell)
+            if tag == "td" and i in self.alerts:
+                content = f'<span class="{"bt-dim" if cell == "0" else "bt-bad"}">{content}</span>'
+            style = ' class="bt-right"' if i in self.figures else ""
+            cells.append(f"<{tag}{style}>{content}</{tag}>")
+        return f"<tr>{''.join(cells)}</tr>"
+
+
+def path_text(path: str) -> str:
+    """A long path keeps its end, which is what tells it from its neighbours."""
+    if len(path) > 60:
+        path = f"{path[:20]}...{path[-37:]}"
+    return one_line(path, 80) or "(root)"
+
+
+def figure(count: Any) -> str:
+    return "-" if count is None else f"{count:,}"
+
+
+_COMMON = """
+.batchtree{font:12px/22px ui-monospace,SFMono-Regular,Menlo,Consolas,"DejaVu Sans Mono",monospace;
+overflow-x:auto;white-space:pre;text-align:left}
+.batchtree .bt-dim{opacity:.68}
+.batchtree .bt-bad{background:#f0443844;border-radius:3px;padding:1px 4px;font-weight:600}
+.batchtree .bt-foot{opacity:.68;padding:2px 8px;white-space:normal}
+"""
+
+_TREE = """
+.batchtree .bt-tree{min-width:min-content;max-width:max-content}
+.batchtree .bt-tree details{all:unset;display:block}
+.batchtree .bt-tree summary{all:unset;display:block;cursor:pointer}
+.batchtree .bt-tree summary:focus-visible{outline:1px solid;outline-offset:-1px}
+.batchtree .bt-row{display:grid;grid-template-columns:var(--bt-columns);column-gap:2ch;
+padding:1px 8px;border-top:1px solid #8882}
+.batchtree .bt-row:hover{background:#8882}
+.batchtree .bt-row>span{overflow:hidden;text-overflow:ellipsis}
+.batchtree .bt-head{display:block;padding:3px 8px;background:#8882;border-radius:5px 5px 0 0}
+.batchtree .bt-row.bt-labels{opacity:.68;border:0;background:none;padding:0 8px}
+.batchtree .bt-row.bt-labels span{font-weight:400;opacity:1}
+.batchtree .bt-name{font-weight:600}
+.batchtree .bt-name::before{content:"";display:inline-block;box-sizing:border-box;width:8px;
+height:8px;margin-right:calc(2ch - 8px);border:4px solid transparent;opacity:.6}
+.batchtree summary .bt-name::before{border-left:7px solid;border-right:0}
+.batchtree [open]>summary .bt-name::before{transform:rotate(90deg)}
+.batchtree .bt-right{text-align:right}
+.batchtree .bt-chart{display:grid;grid-template-columns:var(--bt-chart);column-gap:1ch;
+align-items:center}
+.batchtree svg{fill:#3f8fdd}
+.batchtree .bt-Ragged svg{fill:#d98a1f}
+.batchtree .bt-Masked svg{fill:#9d72e0}
+.batchtree .bt-tag{border-radius:3px;padding:1px 4px}
+.batchtree .bt-Ragged .bt-tag{background:#d98a1f44}
+.batchtree .bt-Masked .bt-tag{background:#9d72e044}
+.batchtree .bt-images{display:flex;gap:8px;padding:2px 8px 0;text-align:center;font-size:10px}
+.batchtree .bt-images img{display:block;height:64px;width:auto;max-width:none;margin:0 auto;
+border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
+"""
+
+_TABLE = """
+.batchtree table.bt-table{border-collapse:collapse;border:0;margin:0;width:auto;font:inherit;
+color:inherit;table-layout:auto}
+.batchtree table.bt-table tbody tr{background:none}
+.batchtree table.bt-table tbody tr:hover{background:#8882}
+.batchtree table.bt-table :is(th,td){padding:1px 10px;border:0;border-top:1px solid #8882;
+text-align:left;white-space:pre}
+.batchtree table.bt-table th{background:#8882;border:0;padding:3px 10px;font-weight:600}
+.batchtree table.bt-table td:first-child{font-weight:600}
+.batchtree table.bt-table .bt-right{text-align:right}
+.batchtree table.bt-table .bt-bad{margin:0 -4px}
+"""
+
+
+def _frame(rules: str, body: str) -> str:
+    sheet = (_COMMON + rules).replace("\n", "")
+    return f'<div class="batchtree"><style>{sheet}</style>{body}</div>'
+
+
+def framed_tree(body: str) -> str:
+    return _frame(_TREE, body)
+
+
+def framed_table(body: str) -> str:
+    return _frame(_TABLE, body)

@@ -1,14 +1,64 @@
-"""The `repr` of a tree."""
+"""The `repr` of a tree: a bounded outline of its fields, which the HTML shows too."""
 
 import reprlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from .._tree.protocol import Tree
+from .._backends.dtypes import Shape
+from .._tree.engine import flatten
+from .._tree.protocol import PUBLIC, BatchNode, StaticNode, Tree, WrapperNode
 from .._tree.tracing import breaks_graph
-from .outline import Row, batch_shape, extent, omission, outline
-from .words import aligned
+from .sampling import (
+    ABSENT,
+    Guard,
+    Guards,
+    Leaf,
+    Sample,
+    examine,
+    guard_of,
+    is_random_key,
+    obstacle,
+    preview,
+    sample,
+)
+from .words import aligned, brief, counted, key_text, one_line, percent
 
 _MAX_FIELDS = 75
+
+
+_MAX_LEVELS = 12
+
+
+@dataclass
+class Row:
+    """One field: a leaf, a constant, or a group of fields."""
+
+    name: str
+    tree: Tree
+    guards: Guards
+    kind: str = ""
+    shape: str = ""
+    home: str = ""
+    note: str = ""
+    #: The array, if its present values can be read.
+    leaf: Leaf | None = None
+    #: For a Ragged or Masked, its own guard, and a sample of it if that can be read.
+    guard: Guard | None = None
+    marks: Sample | None = None
+    children: list["Row"] = field(default_factory=list)
+    #: How many of the group's fields are not among `children`.
+    omitted: int = 0
+
+    @property
+    def label(self) -> str:
+        """The kind, but none for a plain group of fields, whose children say enough."""
+        return "" if self.kind == "Batch" and not self.note else self.kind
+
+    @property
+    def inner_guards(self) -> Guards:
+        return self.guards if self.guard is None else (*self.guards, self.guard)
 
 
 @breaks_graph
@@ -30,3 +80,153 @@ def _lines(group: Row, indent: str) -> Iterator[tuple[str, ...] | str]:
         yield from _lines(row, indent + "  ")
     if group.omitted:
         yield indent + omission(group)
+
+
+def outline(tree: Tree, limit: int) -> Row:
+    """At most `limit` fields. The upper levels come first, and groups share what is left."""
+    root = _row("", tree, ())
+    level, widest = [root], limit * 2 // 3
+    for _ in range(_MAX_LEVELS):
+        waiting = [(row, islice(_children(row.tree)[1], widest)) for row in level if row.omitted]
+        level = []
+        while waiting and limit:
+            row, children = waiting.pop(0)
+            for name, child in islice(children, 1):
+                row.children.append(_row(name, child, row.inner_guards))
+                row.omitted -= 1
+                limit -= 1
+                level.append(row.children[-1])
+                waiting.append((row, children))
+    return root
+
+
+def _children(tree: Tree) -> tuple[int, Iterator[tuple[str, Tree]]]:
+    """How many children there are, and each with its name. A wrapper's fields count as its own."""
+    if isinstance(tree, WrapperNode):
+        if not _is_group(tree.values):
+            return 1, iter([(".values", tree.values)])
+        tree = tree.values
+    if isinstance(tree, (tuple, list)):
+        return len(tree), zip(map(key_text, getattr(tree, "_fields", range(len(tree)))), tree)
+    fields = tree if isinstance(tree, dict) else tree.__dict__
+    return len(fields), zip(map(key_text, fields), fields.values())
+
+
+def _is_group(tree: Tree) -> bool:
+    return isinstance(tree, (BatchNode, tuple, list, dict))
+
+
+def _class_name(tree: Tree) -> str:
+    return one_line(type(tree).__name__, 24)
+
+
+def _row(name: str, tree: Tree, guards: Guards) -> Row:
+    row = Row(name, tree, guards, _class_name(tree))
+    try:
+        if tree is None:
+            row.kind = "None"
+        elif isinstance(tree, StaticNode):
+            row.note = brief(tree.value)
+        elif isinstance(tree, WrapperNode):
+            row.omitted = _children(tree)[0]
+            _fill_wrapper(row, tree)
+        elif _is_group(tree):
+            row.omitted = _children(tree)[0]
+            row.note = "" if row.omitted else "empty"
+        else:
+            _fill_leaf(row, examine(tree))
+    except Exception:  # A repr that raised would hide the error that it was called to explain.
+        row.note = "<unreadable>"
+    return row
+
+
+def _fill_leaf(row: Row, leaf: Leaf) -> None:
+    row.kind = leaf.dtype
+    if leaf.shape is None:
+        masks = [guard for guard in row.guards if guard.marker.kind == "b" and not guard.rank]
+        is_absent = any([mask.is_readable and not mask.marker.value for mask in masks])
+        row.note = ABSENT if is_absent else brief(leaf.value)
+        return
+    row.shape, row.home = brief_shape(leaf.shape), leaf.home
+    reason = obstacle(leaf, row.guards) or "random keys" * is_random_key(leaf)
+    row.note = f"<{reason}>" if reason else preview(leaf, row.guards)
+    row.leaf = None if reason else leaf
+
+
+def _fill_wrapper(row: Row, node: WrapperNode) -> None:
+    row.guard = guard = guard_of(node)
+    marker, name = guard.marker, guard.name
+    if _is_group(node.values) and type(node.values) is not PUBLIC["Batch"]:
+        row.kind += f"[{_class_name(node.values)}]"
+    if marker.shape is None:
+        row.note = f"{name}={brief(marker.value)}"
+        return
+    row.shape, row.home = brief_shape(marker.shape), marker.home
+    reason = obstacle(marker, row.guards) or ("" if guard.is_readable else marker.dtype)
+    row.marks = None if reason else sample(marker, row.guards)
+    if row.marks is None:
+        row.note = f"{name} <{reason}>"
+    else:
+        row.note = _lengths_note(row.marks) if guard.is_ragged else _valid_note(row.marks)
+    first = next(leaves_in(node.values), None)
+    if guard.is_ragged and first and len(first.shape or ()) > guard.rank:
+        row.note += f", padded to {(first.shape or ())[guard.rank]}"
+
+
+def _lengths_note(lengths: Sample) -> str:
+    sampled = "" if lengths.is_complete else " in a sample"
+    if not len(lengths.values):
+        return f"no lists{sampled}"
+    low, high = lengths.values.min(), lengths.values.max()
+    return (f"length {low}" if low == high else f"lengths {low} to {high}") + sampled
+
+
+def _valid_note(valid: Sample) -> str:
+    present, total = int(valid.values.sum()), len(valid.values)
+    if not total:
+        return "no rows" if valid.is_complete else "no rows in a sample"
+    if not valid.is_complete:
+        return f"{percent(present, total)} present in a sample"
+    return f"{present:,} of {total:,} present ({percent(present, total)})"
+
+
+def brief_shape(shape: Shape) -> str:
+    return one_line(str(shape), 48)
+
+
+def leaves_in(tree: Tree) -> Iterator[Leaf]:
+    """Every leaf, markers included; none if the tree is one that optree refuses."""
+    try:
+        return map(examine, flatten(tree).leaves)
+    except Exception:
+        return iter(())
+
+
+def batch_shape(root: Row) -> Shape | None:
+    """As `tree.shape`, for any leaves at all; None if there are none."""
+    if root.guard is not None:
+        return root.guard.marker.shape
+    shapes: list[Any] = [leaf.shape or () for leaf in leaves_in(root.tree)]
+    shared = []
+    for sizes in zip(*shapes):
+        # As text: to compare symbolic sizes would constrain them.
+        if len(set(map(str, sizes))) > 1:
+            break
+        shared.append(sizes[0])
+    return tuple(shared) if shapes else None
+
+
+def extent(root: Row, shape: Shape | None) -> str:
+    """The words after the class's name in a heading."""
+    if shape is None:
+        return ""
+    if shape:
+        return f"of shape {brief_shape(shape)}"
+    if root.guard:
+        return "(one list)" if root.guard.is_ragged else "(one record)"
+    has_rows = all([leaf.shape for leaf in leaves_in(root.tree)])
+    return "(one record: its fields differ in length)" if has_rows else "(one record)"
+
+
+def omission(row: Row) -> str:
+    return f"... {counted(row.omitted, 'more field' if row.children else 'field')}"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 
 T = TypeVar("T")
 

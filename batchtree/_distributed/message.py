@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends.interface import Array, Shape
+from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten
 from .._tree.paths import Place, places, show, unwrapped
 from .._tree.protocol import Path, Tree, children_of

@@ -4,17 +4,20 @@ The safetensors package is not used. Its writer needs every tensor contiguous an
 once, and does not sync to disk; its NumPy reader copies each array out of the file.
 """
 
+import json
 import math
 import mmap
 import os
+import reprlib
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends.interface import Array, Shape
-from .entries import Entry, damaged, from_json, read, read_sizes, to_json
+from .._backends.dtypes import Array, Shape
+from .._tree.paths import show
+from .._tree.protocol import Path
 
 #: The bytes in one item of each dtype that safetensors 0.5 knows.
 ITEM_SIZES = {
@@ -26,6 +29,71 @@ ITEM_SIZES = {
 ALIGNMENT = 64
 _MAX_HEADER = 100_000_000  # The limit of safetensors readers.
 _METADATA, _PADDING = "__metadata__", "__padding__"
+
+
+Entry: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+MAX_RANK = 64  # NumPy's limit. A tensor of complex numbers or text has one more axis.
+
+
+def damaged(detail: str) -> ValueError:
+    return ValueError(f"It is damaged: {detail}. Copy or save it again.")
+
+
+def unsavable(path: Path, what: str, fix: str) -> TypeError:
+    return TypeError(f"Cannot save {show(path)}: a file cannot hold {what}. {fix}")
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def from_json(text: str | bytes, what: str) -> Any:
+    try:
+        text = text if isinstance(text, str) else text.decode()
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise damaged(f"{what} is not valid JSON ({error})") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
+    entry = dict(pairs)
+    if len(entry) < len(pairs):
+        raise ValueError("a name is repeated")
+    return entry
+
+
+def read(entry: Any, name: str, cls: type[T]) -> T:
+    """The member `name` of a JSON object, which must be of exactly this type."""
+    value = entry.get(name) if type(entry) is dict else None
+    if type(value) is not cls:
+        raise damaged(f"{reprlib.repr(entry)} lacks a {cls.__name__} named '{name}'")
+    return value
+
+
+def read_sizes(entry: Any, name: str) -> Shape:
+    sizes = read(entry, name, list)
+    if len(sizes) > MAX_RANK + 1 or not all([type(n) is int and 0 <= n < 2**63 for n in sizes]):
+        raise damaged(f"'{name}' is {reprlib.repr(sizes)}, which is not a list of sizes")
+    return tuple(sizes)
+
+
+def encode_text(text: str) -> str | list[int]:
+    """A string, or its code points if it has surrogates, which JSON would reject or pair up."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return [ord(character) for character in text]
+    return text
+
+
+def decode_text(value: Any) -> str:
+    if type(value) is str:
+        return value
+    if type(value) is list and all([type(n) is int and 0 <= n <= 0x10FFFF for n in value]):
+        return "".join(map(chr, value))
+    raise damaged(f"{reprlib.repr(value)} is not text")
 
 
 class _Block(NamedTuple):

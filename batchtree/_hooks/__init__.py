@@ -1,10 +1,20 @@
-"""Registers the nodes with torch and JAX, whether those are imported before or after us."""
+"""Registers the nodes with torch and JAX, whether those are imported before or after us.
+
+wrapt has a post-import hook too, but that is all that we would take from it, and the package stays
+at three required dependencies.
+"""
 
 import importlib
 import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
 from .. import _backends as backends
-from .post_import import call_after_import
+
+Callback = Callable[[str], None]
+
 
 _LIBRARIES = ("torch", "jax")
 
@@ -34,3 +44,52 @@ def register() -> None:
 def install() -> None:
     call_after_import(_LIBRARIES, _connect)
     register()
+
+
+class _Loader:
+    """Stands in for a module's real loader until the module runs."""
+
+    def __init__(self, loader: Any, callback: Callback) -> None:
+        self._loader = loader
+        self._callback = callback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback(module.__name__)
+
+
+class _Finder:
+    def __init__(self, names: Collection[str], callback: Callback) -> None:
+        self._names = names
+        self._callback = callback
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        # Other hooks of this sort search the whole of sys.meta_path, and so come back here.
+        if name not in self._names or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            specs = (
+                finder.find_spec(name, path, target)
+                for finder in sys.meta_path
+                if hasattr(finder, "find_spec")
+            )
+            spec = next(filter(None, specs), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, self._callback)  # type: ignore[assignment]
+        return spec
+
+
+def call_after_import(names: Collection[str], callback: Callback) -> None:
+    sys.meta_path.insert(0, _Finder(names, callback))

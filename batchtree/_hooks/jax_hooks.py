@@ -4,9 +4,8 @@ from typing import Any
 
 from jax import tree_util
 
-from .._tree.engine import node_functions
+from .._tree.engine import add_registrar, node_functions
 from .._tree.protocol import BatchNode, Node
-from .._tree.registry import add_registrar
 
 
 def _register(cls: type[Node]) -> None:

@@ -9,9 +9,8 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .._ops.convert import to_torch
 from .._ops.join import stack
-from .._tree.engine import node_functions
+from .._tree.engine import add_registrar, node_functions
 from .._tree.protocol import BatchNode, Node, StaticNode, static_key
-from .._tree.registry import add_registrar
 
 
 def _register(cls: type[Node]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
-from .._backends.interface import Shape
+from .._backends.dtypes import Shape
 from .._display.html import render_html
 from .._display.text import render_text
 from .._ops.coerce import as_tree
@@ -14,10 +14,9 @@ from .._ops.compare import are_equal
 from .._ops.convert import move_tree, pin_tree
 from .._ops.index import is_path, iterate_rows, read_path, select_rows
 from .._ops.map import binary, negate, torch_operator
-from .._tree.engine import flatten
+from .._tree.engine import add_class, flatten
 from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import Node, WrapperNode, marker_of
-from .._tree.registry import add_class
 from .._tree.shapes import length_of, shared_shape
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,18 +1,18 @@
-"""`Ragged` and `Masked`."""
+"""The nodes that wrap other values: `Ragged`, `Masked` and `Static`."""
 
+import reprlib
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
-from .._tree.arguments import require_choice
 from .._tree.engine import flatten, map_leaves
 from .._tree.padding import Fill, fill_absent, home_leaf, max_len, present_in, spread_over
 from .._tree.paths import find, places, show
-from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, Tree, kind_name
-from .._tree.shapes import disagreement
-from .base import Container
+from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, StaticNode, Tree, kind_name, static_key
+from .._tree.shapes import disagreement, require_choice
+from .base import Container, Frozen
 
 
 class _Wrapper(Container, abstract=True):
@@ -173,3 +173,57 @@ def _require_batch_shape(values: Tree, shape: tuple[int, ...], name: str, list_a
     leaves = flatten(values).leaves
     if list_axes and any([leaf.shape[rank] != leaves[0].shape[rank] for leaf in leaves]):
         raise disagreement(values, rank, "Pad every field to one width, or use bt.pad.")
+
+
+_BOUNDED = reprlib.Repr()
+_BOUNDED.maxstring = _BOUNDED.maxother = 80
+
+
+class Static(Frozen, StaticNode):
+    """One hashable value for the whole batch, such as a task's name or a frame rate.
+
+    It has no leaves, so it passes through indexing and through jit, where a new value means a new
+    compile. It compares by type and value: `1`, `True` and `1.0` all differ. `cat` and `stack`
+    need it to be equal in every input.
+
+    Attributes:
+        value: The value.
+
+    Examples:
+        >>> clips = bt.Batch(frames=np.zeros((8, 3)), fps=bt.Static(30))
+        >>> clips[:2].fps.value
+        30
+    """
+
+    def __init__(self, value: Any) -> None:
+        if not _is_hashable(value):
+            raise TypeError(
+                f"A Static needs a hashable value, got a {type(value).__name__}. Use a tuple for a "
+                "list, and an ordinary field for an array."
+            )
+        self.__dict__["value"] = value
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static):
+            return NotImplemented
+        return static_key(self.value) == static_key(other.value)
+
+    def __hash__(self) -> int:
+        return hash(static_key(self.value))
+
+    def __repr__(self) -> str:
+        return f"Static({_BOUNDED.repr(self.value)})"
+
+
+def _is_hashable(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all([_is_hashable(item) for item in value])
+    if value is None or isinstance(value, (str, int, float)):
+        return True
+    if getattr(value, "shape", ()) != () and not isinstance(value, type):
+        return False  # A tensor hashes by identity, and its `==` is not a bool.
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.paths import show
 from .._tree.protocol import (

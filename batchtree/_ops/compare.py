@@ -9,8 +9,8 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.interface import Array
-from .._display.table import MAX_ROWS, Table, figure, path_text
+from .._backends.dtypes import Array
+from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
 from .._tree.casting import as_objects, same_values
 from .._tree.engine import flatten, map_leaves

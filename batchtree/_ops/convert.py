@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._tree.casting import cast_exactly, is_python_number
 from .._tree.engine import flatten, map_leaves, rebuild, traits_of
 from .._tree.padding import Fill, fill_absent

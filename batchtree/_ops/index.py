@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.interface import Array, Shape
-from .._tree.arguments import as_int
+from .._backends.dtypes import Array, Shape
 from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
 from .._tree.padding import collapsed
 from .._tree.paths import PathLike, resolve
@@ -24,7 +23,7 @@ from .._tree.protocol import (
     marker_of,
     rewrap,
 )
-from .._tree.shapes import axis_sizes, common_rank, length_of, positive_axis, require_rank
+from .._tree.shapes import as_int, axis_sizes, common_rank, length_of, positive_axis, require_rank
 from .._tree.tracing import may_break_graph, untraceable
 from .coerce import as_tree, keeps_type
 

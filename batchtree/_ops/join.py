@@ -11,8 +11,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import shape_of
-from .._backends.interface import Array
-from .._tree.arguments import require_choice
+from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.engine import Flat, flatten, flatten_each, rebuild, traits_of
 from .._tree.padding import Fill, align_wrappers, check_spreading, home_leaf, spread
@@ -38,11 +37,12 @@ from .._tree.protocol import (
     rewrap,
     with_children,
 )
-from .._tree.shapes import length_of, positive_axis, require_rank
+from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
 from .._tree.walks import all_masked, model_container, name_input, require_one_sort
 from .coerce import as_inputs, as_tree, coerce, quick_stack, require_shapes, stack_leaves, types_in
 
 if TYPE_CHECKING:
+    from .._nodes.base import Container
     from .._nodes.batch import Batch
 
 

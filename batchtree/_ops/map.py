@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.interface import Array, Shape
+from .._backends.dtypes import Array, Shape
 from .._tree.casting import fit_number, is_python_number, is_weak, library_mismatch, python_dtype
 from .._tree.engine import IsLeaf, TreeSpec, map_leaves, raw_flatten, raw_map, raw_paths
 from .._tree.padding import align_wrappers, harmless, keep_present, present_in, require_leading

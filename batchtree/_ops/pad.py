@@ -9,8 +9,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
-from .._backends.interface import Array, Shape
-from .._tree.arguments import as_int
+from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten
 from .._tree.padding import (
     Fill,
@@ -42,7 +41,7 @@ from .._tree.protocol import (
     marker_of,
     rewrap,
 )
-from .._tree.shapes import axis_sizes, length_of
+from .._tree.shapes import as_int, axis_sizes, length_of
 from .._tree.tracing import concrete, may_break_graph
 from .coerce import as_inputs, as_tree, fields_of, keeps_type, types_in
 from .index import select_rows

@@ -6,8 +6,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of
-from .._backends.interface import Array
-from .._tree.arguments import require_choice
+from .._backends.dtypes import Array
 from .._tree.engine import flatten, map_leaves
 from .._tree.padding import (
     Fill,
@@ -32,7 +31,7 @@ from .._tree.protocol import (
     map_children,
     rewrap,
 )
-from .._tree.shapes import length_of
+from .._tree.shapes import length_of, require_choice
 from .._tree.tracing import may_break_graph, untraceable
 from .coerce import as_tree
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 
 from .. import _backends as backends
-from .._backends.interface import Array
-from .._tree.arguments import as_int, require_choice
+from .._backends.dtypes import Array
 from .._tree.engine import flatten, map_leaves
 from .._tree.protocol import Tree
-from .._tree.shapes import axis_sizes, length_of, positive_axis
+from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis, require_choice
 from .._tree.tracing import may_break_graph, untraceable
 from .coerce import as_tree, keeps_type
 from .index import iterate_rows, select_rows

@@ -6,8 +6,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
-from .._backends.interface import Array, Shape
-from .._tree.arguments import as_int, require_choice
+from .._backends.dtypes import Array, Shape
 from .._tree.casting import (
     cast_like,
     exact_number,
@@ -42,6 +41,7 @@ from .._tree.protocol import (
     rewrap,
     with_children,
 )
+from .._tree.shapes import as_int, require_choice
 from .._tree.tracing import may_break_graph
 from .._tree.walks import (
     RowsOrRecord,

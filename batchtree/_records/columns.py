@@ -1,19 +1,19 @@
 """The values that many records hold at one path, and the steps down to their parts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _backends as backends
 from .._backends import shape_of
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
 from .._ops.index import iterate_rows, select_rows
 from .._tree.padding import Packed, Slots
-from .._tree.paths import show
+from .._tree.paths import PathLike, dotted, show, splits, unknown_path
 from .._tree.protocol import (
     MAX_DEPTH,
     Key,
@@ -153,3 +153,43 @@ def _require_finite(value: Any, depth: int, heights: dict[int, int], path: Path)
 def _may_nest(cls: type) -> bool:
     is_container = issubclass(cls, (Sequence, Mapping)) or hasattr(cls, "__dataclass_fields__")
     return is_container and not issubclass(cls, (str, bytes, bytearray, WrapperNode))
+
+
+class Hints(NamedTuple):
+    """What is left of each path at the current place. An empty rest means this very place."""
+
+    ragged: tuple[PathLike, ...] = ()
+    optional: tuple[PathLike, ...] = ()
+
+    @property
+    def is_ragged(self) -> bool:
+        return () in self.ragged or "" in self.ragged
+
+    @property
+    def is_optional(self) -> bool:
+        return () in self.optional or "" in self.optional
+
+    def past_ragged(self) -> "Hints":
+        return Hints(tuple(filter(None, self.ragged)), self.optional)
+
+    def past_optional(self) -> "Hints":
+        return Hints(self.ragged, tuple(filter(None, self.optional)))
+
+    def by_key(self, keys: Collection[Key], path: Path, may_add: bool) -> dict[Key, "Hints"]:
+        """The hints for each child. With `may_add`, an optional key need not be in any record."""
+        if not (self.ragged or self.optional):
+            return {}
+        names = {str(key): key for key in keys}
+        found: dict[Key, tuple[list[PathLike], list[PathLike]]] = {}
+        for slot, paths in ((1, self.optional), (0, self.ragged)):
+            for rest in filter(None, paths):
+                ways = [(str(head), tail) for head, tail in splits(rest)]
+                head, tail = next((way for way in ways if way[0] in names), ways[-1])
+                if head not in names and not (slot and may_add):
+                    known = [(*path, key) for key in keys]
+                    raise KeyError(unknown_path(dotted((*path, dotted(rest))), known))
+                found.setdefault(names.setdefault(head, head), ([], []))[slot].append(tail)
+        return {key: Hints(*map(tuple, both)) for key, both in found.items()}
+
+
+NO_HINTS = Hints()

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._ops.index import select_rows
 from .._tree.engine import flatten
@@ -27,8 +27,16 @@ from .._tree.protocol import (
 )
 from .._tree.shapes import length_of
 from .._tree.tracing import concrete, may_break_graph
-from .inspection import as_spec
-from .spec import ArraySpec, AxisSpec, ConstantSpec, FieldsSpec, ListSpec, OptionalSpec, Spec
+from .spec import (
+    ArraySpec,
+    AxisSpec,
+    ConstantSpec,
+    FieldsSpec,
+    ListSpec,
+    OptionalSpec,
+    Spec,
+    as_spec,
+)
 
 _INSTEAD = "Call it on the result, outside the traced function."
 

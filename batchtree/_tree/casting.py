@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 from .paths import show
 from .protocol import Path
 from .tracing import untraceable

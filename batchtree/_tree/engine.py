@@ -1,6 +1,7 @@
 """Flattening and rebuilding trees. This is the only module that imports optree."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -8,9 +9,18 @@ import numpy as np
 import optree
 
 from .. import _backends as backends
-from .._backends.interface import FastBackend
-from .protocol import BatchNode, Node, Path, StaticNode, Tree, make_node, static_key
-from .template import Template
+from .._backends import FastBackend
+from .protocol import (
+    BatchNode,
+    Node,
+    Path,
+    StaticNode,
+    Tree,
+    children_of,
+    make_node,
+    static_key,
+    with_children,
+)
 
 NAMESPACE = "batchtree"
 
@@ -18,6 +28,48 @@ TreeSpec: TypeAlias = optree.PyTreeSpec
 #: The one library of all leaves and their dtypes, if fast kernels may run on them unchecked.
 Traits: TypeAlias = tuple[FastBackend | None, tuple[Any, ...]]
 _MIXED: Traits = (None, ())
+
+
+class Template:
+    """A tree standing for its own structure, while torch.compile traces.
+
+    It can trace optree too, but then guards on optree's whole registry: each call of the compiled
+    function pays for hundreds of guards, and registering any new class compiles it again.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def leaves(self) -> list[Any]:
+        return _leaves(self._tree)
+
+    def unflatten(self, leaves: Sequence[Any]) -> Tree:
+        return _refilled(self._tree, iter(leaves))
+
+
+def _children(tree: Tree) -> dict[Any, Tree] | None:
+    if tree is None or isinstance(tree, StaticNode):
+        return {}
+    return tree.__dict__ if isinstance(tree, Node) else children_of(tree)
+
+
+def _leaves(tree: Tree) -> list[Any]:
+    children = _children(tree)
+    if children is None:
+        return [tree]
+    return [leaf for child in children.values() for leaf in _leaves(child)]
+
+
+def _refilled(tree: Tree, leaves: Iterator[Any]) -> Tree:
+    children = _children(tree)
+    if children is None:
+        return next(leaves)
+    if not children:
+        return tree
+    new = {key: _refilled(child, leaves) for key, child in children.items()}
+    if isinstance(tree, Node):
+        return make_node(type(tree), new, list(new.values()))
+    return with_children(tree, new)
 
 
 class Flat:
@@ -178,3 +230,30 @@ def raw_map(fn: Callable[..., Any], tree: Tree, rest: Sequence[Tree], is_leaf: I
 
 def raw_paths(tree: Tree, is_leaf: IsLeaf = None) -> list[Path]:
     return raw_flatten(tree, is_leaf)[1].paths()
+
+
+Registrar = Callable[[type[Node]], None]
+
+_lock = threading.RLock()
+_classes: list[type[Node]] = []
+_registrars: list[Registrar] = [register_with_optree]
+
+
+def add_class(cls: type[Node]) -> None:
+    with _lock:
+        _classes.append(cls)
+        for registrar in _registrars:
+            registrar(cls)
+
+
+def add_registrar(registrar: Registrar) -> None:
+    """Call `registrar` once for every node class, present and future."""
+    with _lock:
+        if registrar not in _registrars:
+            _registrars.append(registrar)
+            for cls in _classes:
+                registrar(cls)
+
+
+def node_classes() -> list[type[Node]]:
+    return list(_classes)

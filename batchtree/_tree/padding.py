@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
-from .._backends.interface import Array, Shape
+from .._backends.dtypes import Array, Shape
 from .casting import cast_like, fit_number
 from .engine import flatten, map_leaves, raw_flatten, rebuild
 from .paths import PathLike, all_paths, find, is_under, places, show, unknown_path

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from .. import _backends as backends
-from .._backends.interface import Array
+from .._backends.dtypes import Array
 
 P = ParamSpec("P")
 R = TypeVar("R")
