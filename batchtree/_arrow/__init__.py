@@ -11,7 +11,7 @@ from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._records.columns import Hints
 from .._tree.engine import flatten, rebuild
-from .._tree.padding import Slots, pad_packed
+from .._tree.padding import Slots, pad_leaves
 from .._tree.paths import PathLike, Place, as_paths, places, show
 from .._tree.protocol import BatchNode
 from .._tree.shapes import length_of
@@ -97,12 +97,12 @@ def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
         # A stream of record batches arrives as one column of structs.
         column = _column(data)
         if not arrow().types.is_struct(column.type) or column.has_nulls():
-            return pad_packed(read_column(column, {}, site))
+            return pad_leaves(read_column(column, {}, site))
         fields = list(column.type)
         columns = [column.field(i) for i in range(len(fields))]
     if len(fields) == 1 and tag.ROOT in tag.tags_of(fields[0]):
-        return pad_packed(read_column(columns[0], tag.tags_of(fields[0]), site))
-    return pad_packed(read_fields(fields, columns, {}, site._replace(depth=1)))
+        return pad_leaves(read_column(columns[0], tag.tags_of(fields[0]), site))
+    return pad_leaves(read_fields(fields, columns, {}, site._replace(depth=1)))
 
 
 def _column(chunked: Any) -> Column:

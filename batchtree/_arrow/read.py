@@ -11,7 +11,7 @@ from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
 from .._records.columns import Hints
 from .._tree.namedtuples import named_tuple
-from .._tree.padding import Packed, Slots
+from .._tree.padding import Slots, Unpadded
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
 from . import tags as tag
@@ -32,8 +32,8 @@ class Site(NamedTuple):
     path: Path = ()
     depth: int = 0
 
-    def packed(self, values: Array) -> Packed:
-        return Packed(values.reshape(self.count_in_use, *self.axes), self.slots)
+    def packed(self, values: Array) -> Unpadded:
+        return Unpadded(values.reshape(self.count_in_use, *self.axes), self.slots)
 
     def flat_slots(self) -> Slots:
         """Slots with one place for each of the column's values."""
@@ -84,7 +84,9 @@ def _read_present(column: Column, tags: Tags, site: Site) -> Tree:
         return read_column(column.fixed_items(order), tags_of(data_type.value_field), site)
     if types.is_nested(data_type) and not types.is_union(data_type):
         return _read_lists(column, site)
-    site.hints.by_key((), site.path, False)  # Raises for a path that goes on past this leaf.
+    site.hints.by_key(
+        (), site.path, may_add=False
+    )  # Raises for a path that goes on past this leaf.
     dtype = tagged_dtype(column, tags, site.path)
     values = (
         read_leaf(column, site.path) if dtype is None else read_leaf_as(column, dtype, site.path)
@@ -130,7 +132,7 @@ def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site
                 "of each name. Rename them first, as with table.rename_columns."
             )
     keys: list[Key] = list(range(len(names))) if _is_tuple(names, tags) else names
-    hints = site.hints.by_key(keys, site.path, False)
+    hints = site.hints.by_key(keys, site.path, may_add=False)
     children = {
         field.name: read_column(
             column,

@@ -162,7 +162,7 @@ def host(leaf: Any) -> Array:
     return of(leaf).to_numpy(as_array(leaf))
 
 
-def beside(x: Any, leaf: Any) -> Array:
+def to_library_of(x: Any, leaf: Any) -> Array:
     """An index, mask or list of lengths in the library and on the device of `leaf`."""
     source, target = of(x), of(leaf)
     if source is not target and source is not NUMPY:

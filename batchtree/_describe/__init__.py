@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _backends as backends
 from .._display.html import MAX_ROWS, Table, figure, path_text
-from .._display.sampling import Guards, Leaf, examine, guard_of, obstacle
+from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
 from .._display.words import counted, number
 from .._ops.coerce import as_tree
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
@@ -57,15 +57,15 @@ def describe(tree: Any) -> "Description":
     return Description(_gather(as_tree(tree), (), (), fields), fields)
 
 
-def _gather(tree: Tree, path: Path, guards: Guards, fields: dict[Path, Statistics]) -> Tree:
+def _gather(tree: Tree, path: Path, markers: Markers, fields: dict[Path, Statistics]) -> Tree:
     """Adds the tree's fields to `fields`, and returns its structure without the data."""
     if isinstance(tree, WrapperNode):
-        guard = guard_of(tree)
-        guards = (*guards, guard)
+        marker = examine_marker(tree)
+        markers = (*markers, marker)
         if isinstance(tree, MaskedNode) and tree.values is None:
-            _require_readable(guard.marker, guards, path)
-            fields[path] = Statistics(0, absent=absent_count(guard.marker.shape or (), guards))
-        return _gather(tree.values, path, guards, fields)
+            _require_readable(marker.leaf, markers, path)
+            fields[path] = Statistics(0, absent=absent_count(marker.leaf.shape or (), markers))
+        return _gather(tree.values, path, markers, fields)
     if is_constant(tree):
         return None
     children = children_of(tree)
@@ -73,25 +73,25 @@ def _gather(tree: Tree, path: Path, guards: Guards, fields: dict[Path, Statistic
         leaf = examine(tree)
         if leaf.shape is None and not leaf.hidden:
             leaf = examine(backends.as_array(tree))
-        _require_readable(leaf, guards, path)
-        fields[path] = statistics_of(leaf, guards)
+        _require_readable(leaf, markers, path)
+        fields[path] = statistics_of(leaf, markers)
         return None
-    parts = {key: _gather(child, (*path, key), guards, fields) for key, child in children.items()}
+    parts = {key: _gather(child, (*path, key), markers, fields) for key, child in children.items()}
     if isinstance(tree, (tuple, list)):
         return make_tuple(type(tree), list(parts.values()))
     return make_batch(parts)
 
 
-def _require_readable(leaf: Leaf, guards: Guards, path: Path) -> None:
-    reason = obstacle(leaf, guards)
+def _require_readable(leaf: Leaf, markers: Markers, path: Path) -> None:
+    reason = obstacle(leaf, markers)
     if not reason:
         return
-    if leaf.hidden or not all([guard.is_readable for guard in guards]):
+    if leaf.hidden or not all([marker.is_readable for marker in markers]):
         raise TypeError(
             f"describe needs concrete, dense values, and {show(path)} has none ({reason}). Call it "
             "outside jit and vmap, or leave the field out with bt.drop."
         )
-    shapes = ", ".join([f"`{guard.name}` has shape {guard.marker.shape}" for guard in guards])
+    shapes = ", ".join([f"`{marker.name}` has shape {marker.leaf.shape}" for marker in markers])
     raise ValueError(
         f"{show(path)} {reason}: it has shape {leaf.shape}, but {shapes}. Keep the leading axes "
         "when you map over a Ragged or Masked."

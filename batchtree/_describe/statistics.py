@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._backends.dtypes import Array, Shape
-from .._display.sampling import Guards, Leaf, read
+from .._display.sampling import Leaf, Markers, read
 
 _BLOCK_SIZE = 2**17
 Block: TypeAlias = tuple[slice, ...]
@@ -29,30 +29,30 @@ class Statistics:
     absent: int = 0
 
 
-def statistics_of(leaf: Leaf, guards: Guards) -> Statistics:
+def statistics_of(leaf: Leaf, markers: Markers) -> Statistics:
     shape, totals = leaf.shape or (), _Totals()
     for block in _blocks(shape):
-        present = _present(guards, block)
+        present = _present(markers, block)
         if leaf.kind not in "biufcMmO":  # Strings and random keys are only counted.
             totals.count += int(np.count_nonzero(present))
-        elif not guards:
+        elif not markers:
             totals.add(read(leaf, block).ravel())
         elif present.any():
             totals.add(read(leaf, block)[present])
-    return totals.result(absent_count(shape, guards))
+    return totals.result(absent_count(shape, markers))
 
 
-def absent_count(shape: Shape, guards: Guards) -> int:
+def absent_count(shape: Shape, markers: Markers) -> int:
     """How many values the Masked nodes leave out. An absent list counts as one item."""
-    list_axes = {guard.rank for guard in guards if guard.is_ragged}
+    list_axes = {marker.rank for marker in markers if marker.is_ragged}
     total = 0
-    for i, guard in enumerate(guards):
-        if guard.is_ragged:
+    for i, marker in enumerate(markers):
+        if marker.is_ragged:
             continue
-        axes = set(range(guard.rank, len(shape))) - list_axes
+        axes = set(range(marker.rank, len(shape))) - list_axes
         each = math.prod([shape[axis] for axis in axes])
-        for block in _blocks(shape[: guard.rank]):
-            lacking = _present(guards[:i], block) & ~read(guard.marker, block)
+        for block in _blocks(shape[: marker.rank]):
+            lacking = _present(markers[:i], block) & ~read(marker.leaf, block)
             total += each * int(np.count_nonzero(lacking))
     return total
 
@@ -66,12 +66,12 @@ def _blocks(shape: Shape) -> Iterator[Block]:
         yield tuple([slice(i, min(i + step, n)) for i, step, n in zip(starts, steps, shape)])
 
 
-def _present(guards: Guards, block: Block) -> Array:
+def _present(markers: Markers, block: Block) -> Array:
     present = np.ones((), bool)
-    for guard in guards:
-        own = read(guard.marker, block[: guard.rank])
-        if guard.is_ragged:
-            along = block[guard.rank]
+    for marker in markers:
+        own = read(marker.leaf, block[: marker.rank])
+        if marker.is_ragged:
+            along = block[marker.rank]
             own = np.arange(along.start, along.stop) < own[..., None]
         present = present & own[(..., *[None] * (len(block) - own.ndim))]
     return np.broadcast_to(present, [part.stop - part.start for part in block])

@@ -25,7 +25,7 @@ def render_html(tree: Tree) -> str:
     # Fields that share three axes or more are likelier images than a batch of that rank.
     rank = len(shape or ())
     page = _Page(rank if rank < 3 else 1)
-    facts = [extent(root, shape), "" if root.guard else root.note, _size(root.tree)]
+    facts = [extent(root, shape), "" if root.marker else root.note, _size(root.tree)]
     heading = _span("bt-name", root.kind) + " " + _span("bt-dim", " · ".join(filter(None, facts)))
     body = page.body(root)
     return framed_tree(
@@ -69,9 +69,9 @@ class _Page:
             return ""
         chart = Chart("min", "<span></span>", "max")
         parts = ["<div>", self._line(_LABELS, 0, "size", chart, [], "bt-labels"), "</div>"]
-        if root.guard:
-            name, marker = f".{root.guard.name}", root.guard.marker.value
-            own = replace(root, name=name, tree=marker, children=[], omitted=0)
+        if root.marker:
+            name, array = f".{root.marker.name}", root.marker.leaf.value
+            own = replace(root, name=name, tree=array, children=[], omitted=0)
             parts.append(self._field(own, 0))
         parts.append(self._children(root, 0))
         if self.is_sampled:
@@ -92,7 +92,7 @@ class _Page:
                 inside = self._images(row, depth)
         except Exception:  # The row is still worth showing without its pictures.
             chart, alerts, inside = Chart(), [], ""
-        style = "" if row.guard is None else "bt-Ragged" if row.guard.is_ragged else "bt-Masked"
+        style = "" if row.marker is None else "bt-Ragged" if row.marker.is_ragged else "bt-Masked"
         line = self._line(row, depth, _size(row.tree), chart, alerts, style)
         inside += self._children(row, depth + 1)
         if not inside:
@@ -103,17 +103,17 @@ class _Page:
     def _line(
         self, row: Row, depth: int, size: str, chart: Chart, alerts: list[str], style: str
     ) -> str:
-        name, kind = "  " * (depth + 1) + row.name, row.label + "  " * bool(row.guard)
-        texts = [name, kind, row.shape, row.home, size, chart.left, chart.right]
+        name, kind = "  " * (depth + 1) + row.name, row.label + ("  " if row.marker else "")
+        texts = [name, kind, row.shape, row.library, size, chart.left, chart.right]
         self.widths = [max(old, width_of(text)) for old, text in zip(self.widths, texts)]
         picture = f"{_span('bt-right', chart.left)} {chart.svg or '<span></span>'}"
         badges = "".join([_span("bt-bad", alert) + " " for alert in alerts])
-        note = escape(row.note) if row.guard or row is _LABELS else _span("bt-dim", row.note)
+        note = escape(row.note) if row.marker or row is _LABELS else _span("bt-dim", row.note)
         cells = [
             f'<span class="bt-name" {_indent(depth, 0)}>{escape(row.name)}</span>',
-            f"<span>{_span('bt-tag', row.label) if row.guard else escape(row.label)}</span>",
+            f"<span>{_span('bt-tag', row.label) if row.marker else escape(row.label)}</span>",
             f"<span>{escape(row.shape)}</span>",
-            _span("bt-dim", row.home),
+            _span("bt-dim", row.library),
             _span("bt-dim bt-right", size),
             f'<span class="bt-chart">{picture} <span>{escape(chart.right)}</span></span>',
             f'<span title="{escape(row.note)}">{badges}{note}</span>',
@@ -125,13 +125,13 @@ class _Page:
         """The row's chart, and its counts of NaN and infinite values."""
         found = row.marks
         if row.leaf is not None and row.leaf.kind in "biuf" and row.leaf.shape:
-            found = sample(row.leaf, row.guards)
+            found = sample(row.leaf, row.markers)
         if found is None or not len(found.values):
             return Chart(), []
         values, star = found.values, "" if found.is_complete else "*"
         self.is_sampled |= not found.is_complete
         if values.dtype == bool:
-            chart = share_bar(values, "valid" if row.guard else "true")
+            chart = share_bar(values, "valid" if row.marker else "true")
         else:
             chart = histogram(values)
         counts = {"NaN": np.isnan(values).sum(), "inf": np.isinf(values).sum()}
@@ -144,7 +144,7 @@ class _Page:
         if row.leaf is None or self.image_fields == _MAX_IMAGE_FIELDS:
             return ""
         figures = []
-        for at, uri in thumbnails(row.leaf, row.guards, self.batch_rank):
+        for at, uri in thumbnails(row.leaf, row.markers, self.batch_rank):
             caption = _span("bt-dim", str(list(at))) if at else ""
             figures.append(f'<span><img alt="thumbnail" src="{uri}">{caption}</span>')
         if not figures:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.dtypes import Array, Shape
-from .sampling import Guards, Leaf, present_positions, read
+from .sampling import Leaf, Markers, present_positions, read
 from .words import number, percent
 
 WIDTH, _HEIGHT, _BINS = 96, 18, 24
@@ -91,15 +91,15 @@ class Thumbnail(NamedTuple):
     uri: str
 
 
-def thumbnails(leaf: Leaf, guards: Guards, batch_rank: int) -> list[Thumbnail]:
+def thumbnails(leaf: Leaf, markers: Markers, batch_rank: int) -> list[Thumbnail]:
     """A few present images from first to last; none unless the leaf's last axes look like one."""
     shape = leaf.shape or ()
-    taken = max([batch_rank, *[guard.rank + guard.is_ragged for guard in guards]])
+    taken = max([batch_rank, *[marker.rank + marker.is_ragged for marker in markers]])
     layout = _layout(shape[taken:], leaf)
     if not layout:
         return []
     lead = shape[: -len(layout)]
-    positions = present_positions(lead, guards).values
+    positions = present_positions(lead, markers).values
     picks = np.linspace(0, len(positions) - 1, min(_THUMBNAILS, len(positions))).round().astype(int)
     sizes = dict(zip(layout, shape[len(lead) :]))
     step = -(-max(sizes["H"], sizes["W"]) // _MAX_SIDE)

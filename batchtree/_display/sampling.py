@@ -19,7 +19,7 @@ class Leaf(NamedTuple):
     #: None for anything that is not like an array.
     shape: Shape | None = None
     #: The library, with the device if it has a choice of them.
-    home: str = ""
+    library: str = ""
     nbytes: int = 0
     #: Why the values cannot be read; empty if they can.
     hidden: str = ""
@@ -48,9 +48,9 @@ def examine(value: Any) -> Leaf:
 
 def _array(x: Array) -> Leaf:
     backend, shape = backends.of(x), tuple(x.shape)
-    home, hidden = backend.NAME, "traced" if backend.is_traced(x) else ""
+    library, hidden = backend.NAME, "traced" if backend.is_traced(x) else ""
     if backend is backends.TORCH:
-        home = f"torch {x.device}{' grad' * x.requires_grad}"
+        library = f"torch {x.device}{' grad' if x.requires_grad else ''}"
         if x.is_meta:
             hidden = "no values"
         elif str(x.layout) != "torch.strided":
@@ -60,14 +60,14 @@ def _array(x: Array) -> Leaf:
             hidden = "deleted"
         else:
             first, *rest = sorted(x.devices(), key=lambda device: device.id)
-            home = f"jax {first.platform}{f' x{len(rest) + 1}' if rest else f':{first.id}'}"
+            library = f"jax {first.platform}{f' x{len(rest) + 1}' if rest else f':{first.id}'}"
     # To format the product of symbolic sizes would fix them at their present values.
     is_sized = all([type(size) is int for size in shape])
     nbytes = math.prod(shape) * x.dtype.itemsize if is_sized else 0
     dtype = backend.dtype_name(x)
     if dtype.startswith(("str", "bytes")):  # NumPy's name for these ends in a number of bits.
         dtype = dtype.rstrip("0123456789")
-    return Leaf(x, one_line(dtype, 24), shape, home, nbytes, hidden)
+    return Leaf(x, one_line(dtype, 24), shape, library, nbytes, hidden)
 
 
 def is_random_key(leaf: Leaf) -> bool:
@@ -77,12 +77,12 @@ def is_random_key(leaf: Leaf) -> bool:
 def read(leaf: Leaf, parts: tuple[Any, ...]) -> Array:
     """`leaf[parts]` as a NumPy array, with no copy or transfer of the rest."""
     x, backend = leaf.value, backends.of(leaf.value)
-    if backend is backends.NUMPY or leaf.home.startswith("jax cpu:"):
+    if backend is backends.NUMPY or leaf.library.startswith("jax cpu:"):
         # For JAX this is a view, where its own indexing would compile for each shape.
         out = np.asarray(x)[(*parts, ...)]
     else:
-        beside = [backend.asarray(p, x) if isinstance(p, np.ndarray) else p for p in parts]
-        out = backend.to_numpy(backend.index(backend.detach(x), tuple(beside)))
+        moved = [backend.asarray(p, x) if isinstance(p, np.ndarray) else p for p in parts]
+        out = backend.to_numpy(backend.index(backend.detach(x), tuple(moved)))
     if leaf.kind in "fi" and out.dtype.name not in dtypes.NATIVE and out.itemsize <= 2:
         return out.astype(np.float32 if leaf.kind == "f" else np.int8)  # bfloat16 and the like.
     return out
@@ -102,10 +102,10 @@ ABSENT = "--"
 _PREVIEW_WIDTH = 40
 
 
-class Guard(NamedTuple):
+class Marker(NamedTuple):
     """The `lengths` of a Ragged or the `valid` of a Masked."""
 
-    marker: Leaf
+    leaf: Leaf
     is_ragged: bool
 
     @property
@@ -115,44 +115,44 @@ class Guard(NamedTuple):
     @property
     def rank(self) -> int:
         """The number of batch axes. For a Ragged, the next axis runs along the lists."""
-        return len(self.marker.shape or ())
+        return len(self.leaf.shape or ())
 
     @property
     def is_readable(self) -> bool:
-        return not self.marker.hidden and self.marker.kind in ("iu" if self.is_ragged else "b")
+        return not self.leaf.hidden and self.leaf.kind in ("iu" if self.is_ragged else "b")
 
     def fits(self, shape: Shape) -> bool:
-        return shape[: self.rank] == self.marker.shape and len(shape) >= self.rank + self.is_ragged
+        return shape[: self.rank] == self.leaf.shape and len(shape) >= self.rank + self.is_ragged
 
 
-#: The guards around a leaf, from the outermost.
-Guards: TypeAlias = tuple[Guard, ...]
+#: The markers around a leaf, from the outermost.
+Markers: TypeAlias = tuple[Marker, ...]
 
 
-def guard_of(node: WrapperNode) -> Guard:
+def examine_marker(node: WrapperNode) -> Marker:
     marker = marker_of(node)
     is_ragged = isinstance(node, RaggedNode)
-    return Guard(examine(np.asarray(marker) if type(marker) is bool else marker), is_ragged)
+    return Marker(examine(np.asarray(marker) if type(marker) is bool else marker), is_ragged)
 
 
-def obstacle(leaf: Leaf, guards: Guards) -> str:
+def obstacle(leaf: Leaf, markers: Markers) -> str:
     """Why the present values of a leaf cannot be read; empty if they can."""
     if leaf.hidden:
         return leaf.hidden
-    for guard in guards:
-        if not guard.is_readable:
-            return f"its `{guard.name}` cannot be read"
-    for i, guard in enumerate(guards):
-        inside = [leaf, *[inner.marker for inner in guards[i + 1 :]]]
-        if not all([guard.fits(part.shape or ()) for part in inside]):
-            return f"does not fit its `{guard.name}`"
+    for marker in markers:
+        if not marker.is_readable:
+            return f"its `{marker.name}` cannot be read"
+    for i, marker in enumerate(markers):
+        inside = [leaf, *[inner.leaf for inner in markers[i + 1 :]]]
+        if not all([marker.fits(part.shape or ()) for part in inside]):
+            return f"does not fit its `{marker.name}`"
     return ""
 
 
-def preview(leaf: Leaf, guards: Guards) -> str:
+def preview(leaf: Leaf, markers: Markers) -> str:
     """The first few values as nested lists, without padding."""
     text, shown = "", False
-    for piece, is_value in _pieces(leaf, guards, ()):
+    for piece, is_value in _pieces(leaf, markers, ()):
         if shown and piece not in ("]", ", ") and len(text) + len(piece) > _PREVIEW_WIDTH:
             return text.rstrip("[") + "..."
         text += piece
@@ -160,15 +160,15 @@ def preview(leaf: Leaf, guards: Guards) -> str:
     return text
 
 
-def _pieces(leaf: Leaf, guards: Guards, at: tuple[int, ...]) -> Iterator[tuple[str, bool]]:
+def _pieces(leaf: Leaf, markers: Markers, at: tuple[int, ...]) -> Iterator[tuple[str, bool]]:
     shape = leaf.shape or ()
     size = shape[len(at)] if len(at) < len(shape) else None
-    for guard in guards:
-        if guard.rank == len(at):
-            marker = read(guard.marker, at)
-            if guard.is_ragged:
-                size = min(int(marker), size or 0)
-            elif not marker:
+    for marker in markers:
+        if marker.rank == len(at):
+            held = read(marker.leaf, at)
+            if marker.is_ragged:
+                size = min(int(held), size or 0)
+            elif not held:
                 yield ABSENT, True
                 return
     if size is None:
@@ -181,7 +181,7 @@ def _pieces(leaf: Leaf, guards: Guards, at: tuple[int, ...]) -> Iterator[tuple[s
     for i in range(size):
         if i:
             yield ", ", False
-        yield from _pieces(leaf, guards, (*at, i))
+        yield from _pieces(leaf, markers, (*at, i))
     yield "]", False
 
 
@@ -191,13 +191,13 @@ class Sample(NamedTuple):
     is_complete: bool
 
 
-def sample(leaf: Leaf, guards: Guards) -> Sample:
+def sample(leaf: Leaf, markers: Markers) -> Sample:
     """Up to `SAMPLE_SIZE` present values, spread over the leaf and the same each time."""
-    positions, is_complete = present_positions(leaf.shape or (), guards)
+    positions, is_complete = present_positions(leaf.shape or (), markers)
     return Sample(read_flat(leaf, positions) if len(positions) else np.zeros(0), is_complete)
 
 
-def present_positions(shape: Shape, guards: Guards) -> Sample:
+def present_positions(shape: Shape, markers: Markers) -> Sample:
     """A sample of the present places in an array of this shape, in row-major order."""
     positions, rank, is_complete = np.zeros(1, np.int64), 0, True
 
@@ -207,26 +207,26 @@ def present_positions(shape: Shape, guards: Guards) -> Sample:
         counts = np.full(len(positions), room) if lengths is None else lengths.clip(0, room)
         ends = np.cumsum(counts)
         total = int(counts.sum())
-        picks = _spread(total)
+        picks = _sample_positions(total)
         owners = np.searchsorted(ends, picks, "right")
         positions = positions[owners] * room + picks - (ends - counts)[owners]
         rank, is_complete = to, is_complete and total <= SAMPLE_SIZE
 
-    for guard in guards:
-        if guard.rank > rank:
-            descend(guard.rank)
+    for marker in markers:
+        if marker.rank > rank:
+            descend(marker.rank)
         if not len(positions):
             break
-        marker = read_flat(guard.marker, positions)
-        if guard.is_ragged:
-            descend(rank + 1, marker.astype(np.int64))
+        held = read_flat(marker.leaf, positions)
+        if marker.is_ragged:
+            descend(rank + 1, held.astype(np.int64))
         else:
-            positions = positions[marker]
+            positions = positions[held]
     descend(len(shape))
     return Sample(positions, is_complete)
 
 
-def _spread(total: int) -> Array:
+def _sample_positions(total: int) -> Array:
     if total <= SAMPLE_SIZE:
         return np.arange(total)
     # Each run starts at random within its stretch: a fixed stride could hit one column only.

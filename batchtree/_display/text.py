@@ -12,12 +12,12 @@ from .._tree.protocol import PUBLIC, BatchNode, StaticNode, Tree, WrapperNode
 from .._tree.tracing import breaks_graph
 from .sampling import (
     ABSENT,
-    Guard,
-    Guards,
     Leaf,
+    Marker,
+    Markers,
     Sample,
     examine,
-    guard_of,
+    examine_marker,
     is_random_key,
     obstacle,
     preview,
@@ -37,15 +37,15 @@ class Row:
 
     name: str
     tree: Tree
-    guards: Guards
+    markers: Markers
     kind: str = ""
     shape: str = ""
-    home: str = ""
+    library: str = ""
     note: str = ""
     #: The array, if its present values can be read.
     leaf: Leaf | None = None
-    #: For a Ragged or Masked, its own guard, and a sample of it if that can be read.
-    guard: Guard | None = None
+    #: For a Ragged or Masked, its own marker, and a sample of it if that can be read.
+    marker: Marker | None = None
     marks: Sample | None = None
     children: list["Row"] = field(default_factory=list)
     #: How many of the group's fields are not among `children`.
@@ -57,8 +57,8 @@ class Row:
         return "" if self.kind == "Batch" and not self.note else self.kind
 
     @property
-    def inner_guards(self) -> Guards:
-        return self.guards if self.guard is None else (*self.guards, self.guard)
+    def inner_markers(self) -> Markers:
+        return self.markers if self.marker is None else (*self.markers, self.marker)
 
 
 @breaks_graph
@@ -67,7 +67,7 @@ def render_text(tree: Tree) -> str:
     root = outline(tree, _MAX_FIELDS)
     heading = f"{root.kind} {extent(root, batch_shape(root))}".rstrip()
     if root.note:
-        heading += f": {root.note}" if root.guard else f" ({root.note})"
+        heading += f": {root.note}" if root.marker else f" ({root.note})"
     lines = list(_lines(root, "  "))
     fields = iter(aligned([line for line in lines if isinstance(line, tuple)]))
     return "\n".join([heading, *[x if isinstance(x, str) else next(fields) for x in lines]])
@@ -76,7 +76,7 @@ def render_text(tree: Tree) -> str:
 def _lines(group: Row, indent: str) -> Iterator[tuple[str, ...] | str]:
     """The cells of each field, and between them the lines that stand outside the columns."""
     for row in group.children:
-        yield indent + row.name, row.label, row.shape, row.home, row.note
+        yield indent + row.name, row.label, row.shape, row.library, row.note
         yield from _lines(row, indent + "  ")
     if group.omitted:
         yield indent + omission(group)
@@ -92,7 +92,7 @@ def outline(tree: Tree, limit: int) -> Row:
         while waiting and limit:
             row, children = waiting.pop(0)
             for name, child in islice(children, 1):
-                row.children.append(_row(name, child, row.inner_guards))
+                row.children.append(_row(name, child, row.inner_markers))
                 row.omitted -= 1
                 limit -= 1
                 level.append(row.children[-1])
@@ -120,8 +120,8 @@ def _class_name(tree: Tree) -> str:
     return one_line(type(tree).__name__, 24)
 
 
-def _row(name: str, tree: Tree, guards: Guards) -> Row:
-    row = Row(name, tree, guards, _class_name(tree))
+def _row(name: str, tree: Tree, markers: Markers) -> Row:
+    row = Row(name, tree, markers, _class_name(tree))
     try:
         if tree is None:
             row.kind = "None"
@@ -143,34 +143,34 @@ def _row(name: str, tree: Tree, guards: Guards) -> Row:
 def _fill_leaf(row: Row, leaf: Leaf) -> None:
     row.kind = leaf.dtype
     if leaf.shape is None:
-        masks = [guard for guard in row.guards if guard.marker.kind == "b" and not guard.rank]
-        is_absent = any([mask.is_readable and not mask.marker.value for mask in masks])
+        masks = [marker for marker in row.markers if marker.leaf.kind == "b" and not marker.rank]
+        is_absent = any([mask.is_readable and not mask.leaf.value for mask in masks])
         row.note = ABSENT if is_absent else brief(leaf.value)
         return
-    row.shape, row.home = brief_shape(leaf.shape), leaf.home
-    reason = obstacle(leaf, row.guards) or "random keys" * is_random_key(leaf)
-    row.note = f"<{reason}>" if reason else preview(leaf, row.guards)
+    row.shape, row.library = brief_shape(leaf.shape), leaf.library
+    reason = obstacle(leaf, row.markers) or ("random keys" if is_random_key(leaf) else "")
+    row.note = f"<{reason}>" if reason else preview(leaf, row.markers)
     row.leaf = None if reason else leaf
 
 
 def _fill_wrapper(row: Row, node: WrapperNode) -> None:
-    row.guard = guard = guard_of(node)
-    marker, name = guard.marker, guard.name
+    row.marker = marker = examine_marker(node)
+    leaf, name = marker.leaf, marker.name
     if _is_group(node.values) and type(node.values) is not PUBLIC["Batch"]:
         row.kind += f"[{_class_name(node.values)}]"
-    if marker.shape is None:
-        row.note = f"{name}={brief(marker.value)}"
+    if leaf.shape is None:
+        row.note = f"{name}={brief(leaf.value)}"
         return
-    row.shape, row.home = brief_shape(marker.shape), marker.home
-    reason = obstacle(marker, row.guards) or ("" if guard.is_readable else marker.dtype)
-    row.marks = None if reason else sample(marker, row.guards)
+    row.shape, row.library = brief_shape(leaf.shape), leaf.library
+    reason = obstacle(leaf, row.markers) or ("" if marker.is_readable else leaf.dtype)
+    row.marks = None if reason else sample(leaf, row.markers)
     if row.marks is None:
         row.note = f"{name} <{reason}>"
     else:
-        row.note = _lengths_note(row.marks) if guard.is_ragged else _valid_note(row.marks)
+        row.note = _lengths_note(row.marks) if marker.is_ragged else _valid_note(row.marks)
     first = next(leaves_in(node.values), None)
-    if guard.is_ragged and first and len(first.shape or ()) > guard.rank:
-        row.note += f", padded to {(first.shape or ())[guard.rank]}"
+    if marker.is_ragged and first and len(first.shape or ()) > marker.rank:
+        row.note += f", padded to {(first.shape or ())[marker.rank]}"
 
 
 def _lengths_note(lengths: Sample) -> str:
@@ -204,8 +204,8 @@ def leaves_in(tree: Tree) -> Iterator[Leaf]:
 
 def batch_shape(root: Row) -> Shape | None:
     """As `tree.shape`, for any leaves at all; None if there are none."""
-    if root.guard is not None:
-        return root.guard.marker.shape
+    if root.marker is not None:
+        return root.marker.leaf.shape
     shapes: list[Any] = [leaf.shape or () for leaf in leaves_in(root.tree)]
     shared = []
     for sizes in zip(*shapes):
@@ -222,8 +222,8 @@ def extent(root: Row, shape: Shape | None) -> str:
         return ""
     if shape:
         return f"of shape {brief_shape(shape)}"
-    if root.guard:
-        return "(one list)" if root.guard.is_ragged else "(one record)"
+    if root.marker:
+        return "(one list)" if root.marker.is_ragged else "(one record)"
     has_rows = all([leaf.shape for leaf in leaves_in(root.tree)])
     return "(one record: its fields differ in length)" if has_rows else "(one record)"
 

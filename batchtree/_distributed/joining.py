@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from .._ops.join import join
 from .._tree.paths import unwrapped
 from .._tree.protocol import Path, Tree, children_of, is_keyless
-from .._tree.walks import mismatch, paired_children, sort_of
+from .._tree.walks import mismatch, paired_children, pairing_key
 
 
 def join_ranks(trees: Sequence[Tree], ranks: Sequence[int]) -> Tree:
     """`cat`, with no field ever filled in. `Batch()` stands for no rows of any structure."""
     named = {f"rank {rank}": tree for rank, tree in zip(ranks, trees) if not is_keyless(tree)}
     _require_same_fields(named, ())
-    return join(trees, 0, False, "raise", name_of=lambda i: f"rank {ranks[i]}")
+    return join(trees, stacking=False, missing="raise", name_of=lambda i: f"rank {ranks[i]}")
 
 
 def _require_same_fields(named: dict[str, Tree], path: Path) -> None:
@@ -25,6 +25,8 @@ def _require_same_fields(named: dict[str, Tree], path: Path) -> None:
     inner = {name: unwrapped(tree) for name, tree in named.items()}
     names = [name for name, tree in inner.items() if children_of(tree) is not None]
     containers = [inner[name] for name in names]
-    if len(containers) > 1 and all([sort_of(x) == sort_of(containers[0]) for x in containers]):
+    if len(containers) > 1 and all(
+        [pairing_key(x) == pairing_key(containers[0]) for x in containers]
+    ):
         for key, children in paired_children(containers, path, names.__getitem__).items():
             _require_same_fields(dict(zip(names, children)), (*path, key))

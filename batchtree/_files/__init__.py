@@ -22,8 +22,8 @@ from .._tree.protocol import (
     StaticNode,
     Tree,
     WrapperNode,
+    in_words,
     is_leaf,
-    kind_name,
     make_batch,
     make_masked,
     make_ragged,
@@ -250,7 +250,7 @@ def _fault(node: WrapperNode, limit: int | None) -> str | None:
     is_ragged = isinstance(node, RaggedNode)
     marker = marker_of(node)
     name, kinds = ("lengths", "iu") if is_ragged else ("valid", "b")
-    found = backends.dtype_name(marker) if is_leaf(marker) else kind_name(marker)
+    found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
     if dtypes.kind(found) not in kinds:
         return f"`{name}` is {found}, not {'integers' if is_ragged else 'booleans'}"
     needed = shape_of(marker)

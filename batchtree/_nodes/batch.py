@@ -11,7 +11,7 @@ import numpy as np
 from .._ops.coerce import fields_of, fill_batch, is_list
 from .._ops.join import stack_records
 from .._tree.paths import show_all, unknown_path
-from .._tree.protocol import PUBLIC, BatchNode, kind_name
+from .._tree.protocol import PUBLIC, BatchNode, in_words
 from .._tree.shapes import require_equal_lengths
 from .base import Container, method
 
@@ -113,9 +113,9 @@ def _stacked(data: Any) -> Any:
         others = [row for row in data if fields_of(row) is None]
         if not others:
             return stack_records(list(data), 0, "warn", None)
-        got = f"a sequence with {kind_name(others[0])} in it"
+        got = f"a sequence with {in_words(others[0])} in it"
     else:
-        got = kind_name(data)
+        got = in_words(data)
     raise TypeError(
         f"A Batch is made from a mapping, a dataclass instance or a sequence of those; got {got}. "
         "Give it a name, as in Batch(x=...)."

@@ -8,9 +8,9 @@ from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._tree.engine import flatten, map_leaves
-from .._tree.padding import Fill, fill_absent, home_leaf, max_len, present_in, spread_over
+from .._tree.padding import Fill, broadcastable, fill_absent, leaf_for_markers, max_len, present_in
 from .._tree.paths import find, places, show
-from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, StaticNode, Tree, kind_name, static_key
+from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, StaticNode, Tree, in_words, static_key
 from .._tree.shapes import disagreement, require_choice
 from .base import Container, Frozen
 
@@ -100,7 +100,7 @@ class Ragged(_Wrapper, RaggedNode):
         source = (backends.of(lengths).arange(width, lengths) + lengths[..., None]) % width
 
         def rotate(leaf: Array) -> Array:
-            return backends.of(leaf).take_along(leaf, spread_over(source, leaf), lengths.ndim)
+            return backends.of(leaf).take_along(leaf, broadcastable(source, leaf), lengths.ndim)
 
         return map_leaves(rotate, values), rotate(mask)
 
@@ -146,8 +146,8 @@ PUBLIC["Ragged"], PUBLIC["Masked"] = Ragged, Masked
 def _as_marker(marker: Any, values: Tree, name: str, dtype: str) -> Array:
     if not backends.is_array(marker):
         if not isinstance(marker, (list, tuple, range, int, float)):
-            raise TypeError(f"`{name}` must be an array or a list, got {kind_name(marker)}.")
-        marker = backends.beside(marker, home_leaf(values))
+            raise TypeError(f"`{name}` must be an array or a list, got {in_words(marker)}.")
+        marker = backends.to_library_of(marker, leaf_for_markers(values))
         if 0 in marker.shape:
             return backends.of(marker).astype(marker, dtype)
     found = backends.dtype_name(marker)

@@ -22,8 +22,8 @@ from .._tree.protocol import (
     Node,
     Path,
     Tree,
+    in_words,
     is_leaf,
-    kind_name,
     make_tuple,
 )
 
@@ -51,8 +51,9 @@ _KEPT_AS_IS = (Node, *_SCALARS)
 
 
 def too_deep(path: Path) -> ValueError:
+    more = " ..." if len(path) > 4 else ""
     return ValueError(
-        f"{show(path[:4])}{' ...' * (len(path) > 4)} is nested more than {MAX_DEPTH} levels deep, "
+        f"{show(path[:4])}{more} is nested more than {MAX_DEPTH} levels deep, "
         "or contains itself. Flatten it, or remove the cycle."
     )
 
@@ -185,7 +186,7 @@ def as_inputs(trees: Any, function: str) -> list[Any]:
         return trees
     if isinstance(trees, (Node, Mapping, str)) or not isinstance(trees, Iterable):
         raise TypeError(
-            f"{function} takes a list or other iterable, got {kind_name(trees)}. Call it as "
+            f"{function} takes a list or other iterable, got {in_words(trees)}. Call it as "
             f"{function}([first, second])."
         )
     return list(trees)

@@ -23,16 +23,16 @@ from .._tree.protocol import (
     Tree,
     children_of,
     field_names,
+    in_words,
     is_constant,
     is_leaf,
-    kind_name,
     make_masked,
     marker_of,
     rewrap,
 )
 from .._tree.shapes import row_count
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
-from .._tree.walks import sort_of
+from .._tree.walks import pairing_key
 from .coerce import as_tree
 
 _SHOWN = 40
@@ -118,8 +118,13 @@ def diff_table(differences: Sequence[Difference]) -> Table:
         for found in differences[:MAX_ROWS]
     ]
     more = len(differences) - len(rows)
-    footer = f"... {counted(more, 'more difference')}" if more else "no differences" * (not rows)
-    return Table(("path", "kind", "rows", "first_row", "detail"), rows, range(2, 4), footer)
+    footer = f"... {counted(more, 'more difference')}" if more else ""
+    return Table(
+        ("path", "kind", "rows", "first_row", "detail"),
+        rows,
+        range(2, 4),
+        footer if rows else "no differences",
+    )
 
 
 def _on_host(leaf: Any) -> Array:
@@ -153,8 +158,8 @@ class _Comparer:
     def run(self, a: Tree, b: Tree, path: Path, present: Array) -> Iterator[Difference]:
         if isinstance(a, MaskedNode) or isinstance(b, MaskedNode):
             yield from self._wrappers(_as_masked(a, b), _as_masked(b, a), path, present)
-        elif sort_of(a) != sort_of(b) or _field_names_differ(a, b):
-            yield Difference(dotted(path), "structure", f"{kind_name(a)} vs {kind_name(b)}")
+        elif pairing_key(a) != pairing_key(b) or _field_names_differ(a, b):
+            yield Difference(dotted(path), "structure", f"{in_words(a)} vs {in_words(b)}")
         elif isinstance(a, RaggedNode):
             yield from self._wrappers(a, b, path, present)
         elif is_leaf(a):
@@ -236,7 +241,7 @@ def _show_pair(a: Any, b: Any) -> str:
     if max(map(len, texts)) > _SHOWN:  # Start near the first character that differs.
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts)))
         start = max(0, shared - _SHOWN // 2)
-        texts = ["..." * (start > 0) + text[start:] for text in texts]
+        texts = [f"...{text[start:]}" if start else text for text in texts]
     return " vs ".join([x if len(x) <= _SHOWN else f"{x[: _SHOWN - 3]}..." for x in texts])
 
 

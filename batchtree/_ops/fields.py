@@ -35,9 +35,9 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    in_words,
     is_keyless,
     is_leaf,
-    kind_name,
     make_batch,
     make_tuple,
     map_children,
@@ -56,7 +56,7 @@ def _with_fields(tree: Any, function: str) -> Tree:
     tree = as_tree(tree)
     if children_of(unwrapped(tree)) is None:
         raise TypeError(
-            f"{function} needs a tree with fields, got {kind_name(tree)}. Give it a name first, as "
+            f"{function} needs a tree with fields, got {in_words(tree)}. Give it a name first, as "
             "in bt.Batch(x=...)."
         )
     return tree
@@ -80,7 +80,7 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     tree = _with_fields(b, "update")
     given = {} if data is None else fields_of(data)
     if given is None:
-        raise TypeError(f"update takes a mapping of paths to values, got {kind_name(data)}.")
+        raise TypeError(f"update takes a mapping of paths to values, got {in_words(data)}.")
     flat = flatten(tree)
     rows = row_count(flat) if flat.leaves else None
     if isinstance(data, BatchNode):  # Its keys are literal.
@@ -221,7 +221,7 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
         >>> bt.to_dict(bt.Batch(obs={"pos": [1]}), flat=True)
         {'obs.pos': array([1])}
     """
-    tree = opened(_with_fields(b, "to_dict"))
+    tree = fields_outermost(_with_fields(b, "to_dict"))
     children = children_of(tree) or {}
     if not flat:
         return {str(key): _as_dicts(child) for key, child in children.items()}
@@ -382,7 +382,7 @@ def with_field(tree: Tree, keys: Path, value: Tree, path: Path = ()) -> Tree:
     children, key = children_of(tree), keys[0]
     if children is None or (isinstance(tree, (tuple, list)) and key not in children):
         raise TypeError(
-            f"{show((*path, *keys))} cannot be set, as {show(path)} is {kind_name(tree)}. Replace "
+            f"{show((*path, *keys))} cannot be set, as {show(path)} is {in_words(tree)}. Replace "
             f"{show(path)} whole."
         )
     if key not in children:
@@ -422,7 +422,7 @@ def _same_marker(a: Any, b: Any) -> bool:
     return bool((backends.host(a) == backends.host(b)).all())
 
 
-def opened(tree: Tree) -> Tree:
+def fields_outermost(tree: Tree) -> Tree:
     """A Ragged or Masked of fields as fields that are each one; anything else as it is."""
     inner = unwrapped(tree)
     children = children_of(inner)
@@ -441,7 +441,7 @@ def merged(old: Tree, new: Tree, in_tuple: bool = False) -> Tree:
     if are_wrapped_alike and _same_marker(marker_of(old), marker_of(new)):
         old, new = align_wrappers([old, new], ())
         return rewrap(new, merged(old.values, new.values), marker_of(new))
-    old, new = opened(old), opened(new)
+    old, new = fields_outermost(old), fields_outermost(new)
     children = dict(children_of(old) or {})
     for key, child in (children_of(new) or {}).items():
         children[key] = merged(children.get(key), child, isinstance(new, tuple))

@@ -201,7 +201,7 @@ class Selection:
         key = str(leaf.device) if backend.NAME == "torch" else backend.NAME
         if key not in self._by_device:
             self._by_device[key] = tuple(
-                [backends.beside(p, leaf) if backends.is_array(p) else p for p in self.parts]
+                [backends.to_library_of(p, leaf) if backends.is_array(p) else p for p in self.parts]
             )
         return self._by_device[key]
 

@@ -14,7 +14,7 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.engine import Flat, flatten, flatten_each, rebuild, traits_of
-from .._tree.padding import Fill, align_wrappers, check_spreading, home_leaf, spread
+from .._tree.padding import Fill, align_wrappers, check_scattering, leaf_for_markers, scatter_rows
 from .._tree.paths import show, show_all
 from .._tree.protocol import (
     PUBLIC,
@@ -38,7 +38,7 @@ from .._tree.protocol import (
     with_children,
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
-from .._tree.walks import all_masked, model_container, name_input, require_one_sort
+from .._tree.walks import all_masked, model_container, name_input, require_same_structure
 from .coerce import as_inputs, as_tree, coerce, quick_stack, require_shapes, stack_leaves, types_in
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def cat(trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill:
     """
     require_choice("missing", missing, CHOICES)
     inputs = [x if isinstance(x, Node) else as_tree(x) for x in as_inputs(trees, "cat")]
-    return join(inputs, axis, False, missing, fill)
+    return join(inputs, axis, stacking=False, missing=missing, fill=fill)
 
 
 @overload
@@ -136,7 +136,7 @@ def stack_records(
             return stacked
     if not all([issubclass(cls, Node) for cls in types_in(rows)]):
         rows = [coerce(row, path, depth, []) for row in rows]
-    return join(rows, axis, True, missing, fill, path, name_of)
+    return join(rows, axis, stacking=True, missing=missing, fill=fill, path=path, name_of=name_of)
 
 
 def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
@@ -171,7 +171,8 @@ PUBLIC["stack"] = stack_records
 
 def join(
     trees: Sequence[Tree],
-    axis: int,
+    axis: int = 0,
+    *,
     stacking: bool,
     missing: str = "warn",
     fill: Any = None,
@@ -197,7 +198,7 @@ def join(
     inputs = list(range(len(trees)))
     if not stacking:  # Batch() is the start of an accumulation, and has no say.
         inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
-    gaps = Gaps(missing, fill, trees, sizes, axis, name_of)
+    gaps = MissingFields(missing, fill, trees, sizes, axis, name_of)
     joined = _Join(axis, stacking, gaps, name_of).run([trees[i] for i in inputs], inputs, path, 1)
     gaps.announce()
     return make_batch({}) if joined is DROPPED else joined
@@ -233,7 +234,7 @@ class _Join:
     Masked needs at this place.
     """
 
-    def __init__(self, axis: int, stacking: bool, gaps: Gaps, name_of: NameOf) -> None:
+    def __init__(self, axis: int, stacking: bool, gaps: MissingFields, name_of: NameOf) -> None:
         self.axis = axis
         self.stacking = stacking
         self.gaps = gaps
@@ -265,7 +266,7 @@ class _Join:
 
         if any([isinstance(item, MaskedNode) for item in items]):
             return self._join_wrappers(all_masked(items, path), inputs, path, name_of)
-        require_one_sort(items, path, name_of)
+        require_same_structure(items, path, name_of)
         first = items[0]
         if isinstance(first, RaggedNode):
             return self._join_wrappers(align_wrappers(items, path), inputs, path, name_of)
@@ -338,7 +339,7 @@ class MissingFieldWarning(UserWarning):
     """
 
 
-class Gaps:
+class MissingFields:
     """The `missing` and `fill` arguments of one join, and the fields that they were used for."""
 
     def __init__(
@@ -387,9 +388,9 @@ class Gaps:
         if self.axis != 0:
             raise ValueError(f'{sides} Filling needs axis=0: add it, or pass missing="drop".')
         joined = join_present()
-        check_spreading(joined, sum([self.sizes[i] for i in inputs]), path)
-        mask = self._row_mask(has, inputs, home_leaf(joined))
-        full = spread(joined, mask, Fill(self.fill, *self.trees), path)
+        check_scattering(joined, sum([self.sizes[i] for i in inputs]), path)
+        mask = self._row_mask(has, inputs, leaf_for_markers(joined))
+        full = scatter_rows(joined, mask, Fill(self.fill, *self.trees), path)
         if self.missing == "mask" and not isinstance(full, MaskedNode):
             shape = shape_of(flatten(full).leaves[0])[:rank]
             valid = backends.of(mask).broadcast_to(mask[(..., *[None] * (rank - 1))], shape)
@@ -403,7 +404,7 @@ class Gaps:
     def _row_mask(self, has: list[bool], inputs: list[int], like: Array) -> Array:
         sizes = [self.sizes[i] for i in inputs]
         if like is None or not backends.is_traced(like):
-            return backends.beside(np.repeat(has, sizes), like)
+            return backends.to_library_of(np.repeat(has, sizes), like)
         backend = backends.of(like)
         return backend.concatenate(
             [backend.full((size,), h, like, "bool") for size, h in zip(sizes, has)], 0

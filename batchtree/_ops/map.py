@@ -10,7 +10,13 @@ from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.casting import fit_number, is_python_number, is_weak, library_mismatch, python_dtype
 from .._tree.engine import IsLeaf, TreeSpec, map_leaves, raw_flatten, raw_map, raw_paths
-from .._tree.padding import align_wrappers, harmless, keep_present, present_in, require_leading
+from .._tree.padding import (
+    align_wrappers,
+    filled_with_real_item,
+    keep_present,
+    present_in,
+    require_leading,
+)
 from .._tree.paths import PathLike, as_paths, is_under, resolve, show
 from .._tree.protocol import (
     MaskedNode,
@@ -30,7 +36,7 @@ from .._tree.walks import (
     model_container,
     name_input,
     paired_children,
-    require_one_sort,
+    require_same_structure,
 )
 from .coerce import as_tree
 
@@ -71,7 +77,7 @@ class _Mapper:
             members = [isinstance(tree, cls) for tree in trees]
             if any(members):
                 return self._wrapped(trees, members, path, present, inside, list_rank)
-        require_one_sort(trees, path, name_input)
+        require_same_structure(trees, path, name_input)
         if is_constant(trees[0]):
             return trees[0]
         if is_leaf(trees[0]):
@@ -124,7 +130,7 @@ class _Mapper:
                         f"{show(path)} has the padded shape {full} on one side but {shape} on the "
                         "other. Give both the same shape, or line their axes up in bt.apply."
                     )
-                leaf = harmless(backends.as_array(leaf), present)
+                leaf = filled_with_real_item(backends.as_array(leaf), present)
             elif len(shape) > len(full) - list_rank:
                 raise ValueError(
                     f"{show(path)} holds items of shape {full[present.ndim :]} in one input, but "

@@ -13,16 +13,16 @@ from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten
 from .._tree.padding import (
     Fill,
-    check_spreading,
+    check_scattering,
     check_widening,
     fill_absent,
-    home_leaf,
     keep_present,
+    leaf_for_markers,
     mask_of_lengths,
     max_len,
     present_in,
     resized_values,
-    spread,
+    scatter_rows,
 )
 from .._tree.paths import places, resolve, show
 from .._tree.protocol import (
@@ -33,9 +33,9 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    in_words,
     is_constant,
     is_leaf,
-    kind_name,
     make_ragged,
     map_children,
     marker_of,
@@ -95,8 +95,10 @@ def pad(
     if types <= {list}:
         packed = as_tree([x for item in trees for x in item])
     elif packed is None:
-        packed = join(trees, 0, False, name_of=lambda i: f"item {i}")
-    ragged = padded(packed, lengths, padded_width(limit, multiple_of), fill, length is None)
+        packed = join(trees, stacking=False, name_of=lambda i: f"item {i}")
+    ragged = padded(
+        packed, lengths, padded_width(limit, multiple_of), fill, is_limited=length is None
+    )
     return select_rows(ragged, 0) if is_single else ragged
 
 
@@ -107,7 +109,7 @@ def _as_item(item: Any, i: int) -> Tree:
     loses_rows = isinstance(item, list) and len(item) > 0 and not flat.leaves
     if tree is None or (is_leaf(tree) and rank_of(tree) == 0) or is_scalars or loses_rows:
         raise TypeError(
-            f"pad takes a list of lists, arrays or batches, but item {i} is {kind_name(item)} with "
+            f"pad takes a list of lists, arrays or batches, but item {i} is {in_words(item)} with "
             "no rows. Pass one sequence as an array, make a list of a tuple, or use bt.collate for "
             "optional values."
         )
@@ -129,17 +131,17 @@ def too_long(path: Path, what: str, width: int, fix: str = "pass truncate=True")
     )
 
 
-def padded(packed: Tree, lengths: Any, width: int, fill: Any, is_limited: bool) -> Ragged:
+def padded(packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: bool) -> Ragged:
     """A Ragged from rows that lie end to end, and the lengths of their lists."""
     if isinstance(lengths, list) and not backends.is_compiling():
         lengths = np.array(lengths, np.int64)
-    marker = backends.beside(lengths, home_leaf(packed))
+    marker = backends.to_library_of(lengths, leaf_for_markers(packed))
     if is_limited:
-        check_spreading(packed, len(lengths) * width, ())
+        check_scattering(packed, len(lengths) * width, ())
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
     mask = mask_of_lengths(marker if isinstance(lengths, list) else lengths, width)
-    ragged: Ragged = make_ragged(spread(packed, mask, filler), marker)
+    ragged: Ragged = make_ragged(scatter_rows(packed, mask, filler), marker)
     if not is_leaf(packed) and any([place.wrapped for place in places(packed)]):
         ragged = fill_absent(ragged, filler)
     return ragged
@@ -246,7 +248,7 @@ def _require_ragged(r: Any, function: str) -> RaggedNode:
         fix = "Pass the field that is one, or make one with bt.pad."
         if isinstance(r, MaskedNode):
             fix = "Pass its `.dense()[0]`, in which absent lists are empty."
-        raise TypeError(f"{function} takes a Ragged, got {kind_name(r)}. {fix}")
+        raise TypeError(f"{function} takes a Ragged, got {in_words(r)}. {fix}")
     return r
 
 
@@ -292,7 +294,7 @@ def pack(r: Ragged) -> tuple[Any, Any]:
     if flatten(values).leaves:
         values = select_rows(values, mask_of_lengths(lengths, max_len(node)))
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return values, backends.beside(offsets, node.lengths)
+    return values, backends.to_library_of(offsets, node.lengths)
 
 
 @may_break_graph
@@ -313,12 +315,13 @@ def unpack(values: Any, offsets: Any) -> Ragged:
         )
     lengths = np.diff(ends.astype(np.int64))
     if ends[0] != 0 or (lengths < 0).any() or (ends[-1] != rows and flatten(tree).leaves):
+        falls = " and falls on the way" if (lengths < 0).any() else ""
         raise ValueError(
             f"`offsets` must rise from 0 to {rows}, the number of values, but it goes from "
-            f"{ends[0]} to {ends[-1]}{' and falls on the way' * bool((lengths < 0).any())}. Pass 0 "
+            f"{ends[0]} to {ends[-1]}{falls}. Pass 0 "
             "and then the end of each list."
         )
-    return padded(tree, lengths, int(lengths.max(initial=0)), 0, True)
+    return padded(tree, lengths, int(lengths.max(initial=0)), 0, is_limited=True)
 
 
 @may_break_graph
@@ -358,7 +361,7 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     if longest > width:
         raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
     packed = select_rows(tree, is_kept.T.nonzero()[::-1])
-    return padded(packed, lengths, width, 0, length is None)
+    return padded(packed, lengths, width, 0, is_limited=length is None)
 
 
 def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
@@ -376,7 +379,7 @@ def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
 def _flags(flags: Any, name: str) -> Array:
     flags = as_tree(flags)
     if not is_leaf(flags):
-        raise TypeError(f"`{name}` must be an array of booleans, got {kind_name(flags)}.")
+        raise TypeError(f"`{name}` must be an array of booleans, got {in_words(flags)}.")
     known = concrete(flags, "segment", "Scan over the steps with bt.where, or segment beforehand.")
     if known.ndim not in (1, 2) or (known.dtype != bool and known.size):
         raise TypeError(

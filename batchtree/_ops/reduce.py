@@ -10,12 +10,12 @@ from .._backends.dtypes import Array
 from .._tree.engine import flatten, map_leaves
 from .._tree.padding import (
     Fill,
-    home_leaf,
+    broadcastable,
     keep_present,
+    leaf_for_markers,
     max_len,
     present_in,
     resized_values,
-    spread_over,
 )
 from .._tree.paths import places, show
 from .._tree.protocol import (
@@ -25,9 +25,9 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    in_words,
     is_constant,
     is_leaf,
-    kind_name,
     map_children,
     rewrap,
 )
@@ -61,7 +61,7 @@ def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
     tree = as_tree(r)
     if not any([isinstance(place.marks, RaggedNode) for place in places(tree)]):
         raise TypeError(
-            f"reduce takes a Ragged, or a tree that holds one; got {kind_name(r)}. Make one with "
+            f"reduce takes a Ragged, or a tree that holds one; got {in_words(r)}. Make one with "
             "bt.pad or bt.segment."
         )
     return _Reducer(op, Fill(empty, tree)).outside(tree, (), None)
@@ -197,7 +197,7 @@ def _mean(leaf: Array, name: str, present: Array, axis: int) -> Array:
     name = name if dtypes.kind(name) in "fc" else "float64"
     wide = _wide(name)
     total = backend.reduce("sum", backend.astype(keep_present(leaf, present), wide), axis)
-    count = backend.reduce("sum", spread_over(present, leaf), axis).clip(1)
+    count = backend.reduce("sum", broadcastable(present, leaf), axis).clip(1)
     return backend.astype(total / backend.astype(count, wide), name)
 
 
@@ -217,7 +217,7 @@ def _last(leaf: Array, present: Array, axis: int) -> Array:
     flags = backends.of(present)
     steps = flags.arange(present.shape[axis], present)[(..., *[None] * (present.ndim - axis - 1))]
     last = flags.reduce("max", steps * present, axis)[(*[slice(None)] * axis, None)]
-    return backends.of(leaf).take_along(leaf, spread_over(last, leaf), axis).squeeze(axis)
+    return backends.of(leaf).take_along(leaf, broadcastable(last, leaf), axis).squeeze(axis)
 
 
 def _last_whole(node: Tree, present: Array, axis: int) -> Tree:
@@ -237,12 +237,12 @@ def isnull(tree: Any) -> Any:
     """
     tree = as_tree(tree)
     rows = length_of(tree, flatten(tree))
-    like = home_leaf(tree)
+    like = leaf_for_markers(tree)
     found = backends.of(like).full((rows,), False, like, "bool")
     for nulls in _nulls(tree, None):
         while nulls.ndim > 1:
             nulls = backends.of(nulls).reduce("any", nulls, -1)
-        found = found | backends.beside(nulls, found)
+        found = found | backends.to_library_of(nulls, found)
     return found
 
 

@@ -20,12 +20,12 @@ from .._tree.casting import (
 from .._tree.engine import flatten, map_leaves
 from .._tree.padding import (
     align_wrappers,
-    home_leaf,
+    broadcastable,
     keep_present,
+    leaf_for_markers,
     max_len,
     present_in,
     resized_values,
-    spread_over,
 )
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
@@ -48,7 +48,7 @@ from .._tree.walks import (
     all_masked,
     model_container,
     paired_children,
-    require_one_sort,
+    require_same_structure,
 )
 from .coerce import as_tree, keeps_type
 from .index import Selection, traced_mask_error
@@ -148,7 +148,7 @@ class _Writer:
             return self.clear(old)
         if new is None and old is not None:
             return self._left_out(old, path, present)
-        require_one_sort([old, new], path, _name_side)
+        require_same_structure([old, new], path, _name_side)
         if isinstance(old, RaggedNode):
             return self._ragged(old, new, path, present)
         if is_constant(old):
@@ -196,7 +196,7 @@ class _Writer:
         if isinstance(new, MaskedNode):
             values, valid, inner = new.values, new.valid, present_in(new, present)
         valid = self._leaf(
-            old.valid, backends.beside(valid, old.valid), path, present, values is not new
+            old.valid, backends.to_library_of(valid, old.valid), path, present, values is not new
         )
         if values is None:
             return rewrap(old, old.values, valid)
@@ -205,11 +205,13 @@ class _Writer:
                 f"{show(path)} is absent in every row of the tree, so it has no dtype or shape to "
                 "write into. Build the tree with a spec, or join it with bt.cat."
             )
-        return rewrap(old, self.run(old.values, values, path, backends.beside(inner, valid)), valid)
+        return rewrap(
+            old, self.run(old.values, values, path, backends.to_library_of(inner, valid)), valid
+        )
 
     def _ragged(self, old: RaggedNode, new: RaggedNode, path: Path, present: Array | None) -> Tree:
         width = max_len(old)
-        lengths = keep_present(backends.beside(new.lengths, old.lengths), present)
+        lengths = keep_present(backends.to_library_of(new.lengths, old.lengths), present)
         if max_len(new) > width:
             traced = backends.is_traced(lengths)
             longest = max_len(new) if traced else int(backends.host(lengths).max(initial=0))
@@ -255,7 +257,7 @@ class _Writer:
         backend = backends.of(old)
         mask = self.selection.traced_mask
         if mask is not None:
-            return backend.where(spread_over(mask, old), new, old)
+            return backend.where(broadcastable(mask, old), new, old)
         return backend.put(old, self.selection.parts_for(old), new)
 
 
@@ -274,15 +276,15 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     """
     a, b = as_tree(a), as_tree(b)
     if not backends.is_array(condition):
-        condition = backends.beside(condition, home_leaf((a, b)))
+        condition = backends.to_library_of(condition, leaf_for_markers((a, b)))
     name = backends.dtype_name(condition)
     if name != "bool":
         raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
-    a, b = _spread_number(a, b), _spread_number(b, a)
+    a, b = _number_as_record(a, b), _number_as_record(b, a)
     return _Choice(backends.as_array(condition)).run([a, b], ())
 
 
-def _spread_number(tree: Tree, other: Tree, path: Path = ()) -> Tree:
+def _number_as_record(tree: Tree, other: Tree, path: Path = ()) -> Tree:
     """A number as a record of the structure of `other`. A tree stays as it is."""
     if not is_leaf(tree) or rank_of(tree) > 0:
         return tree
@@ -295,11 +297,11 @@ def _spread_number(tree: Tree, other: Tree, path: Path = ()) -> Tree:
             "bt.clear(tree, condition), or pass a record."
         )
     if isinstance(other, MaskedNode):
-        return _spread_number(tree, other.values, path)
+        return _number_as_record(tree, other.values, path)
     if is_constant(other):
         return other
     children = children_of(other) or {}
-    spread = {key: _spread_number(tree, x, (*path, key)) for key, x in children.items()}
+    spread = {key: _number_as_record(tree, x, (*path, key)) for key, x in children.items()}
     return with_children(other, spread)
 
 
@@ -317,7 +319,7 @@ class _Choice:
     def run(self, sides: list[Tree], path: Path) -> Tree:
         if any([isinstance(side, MaskedNode) for side in sides]):
             return self._masked(sides, path)
-        require_one_sort(sides, path, _name_choice)
+        require_same_structure(sides, path, _name_choice)
         if isinstance(sides[0], RaggedNode):
             return self._wrappers(align_wrappers(sides, path), path)
         if is_constant(sides[0]):
@@ -337,8 +339,8 @@ class _Choice:
         ]
         if all([rank_of(marker) == 0 for marker in markers]):
             like = backends.as_array(nodes[0].valid)
-            markers = [backends.beside(marker, like) for marker in markers]
-            valid = backends.of(like).where(backends.beside(self.condition, like), *markers)
+            markers = [backends.to_library_of(marker, like) for marker in markers]
+            valid = backends.of(like).where(backends.to_library_of(self.condition, like), *markers)
         else:
             valid = self._leaves(markers, path)
         return rewrap(nodes[0], self.run([node.values for node in nodes], path), valid)
@@ -351,7 +353,7 @@ class _Choice:
         self._check_shapes([shape_of(side) for side in sides], path)
         sides = [_in_dtype_of(sides[0], sides[1], path), _in_dtype_of(sides[1], sides[0], path)]
         a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
-        mask = spread_over(self.condition, a if a.ndim >= b.ndim else b)
+        mask = broadcastable(self.condition, a if a.ndim >= b.ndim else b)
         return backends.of(a).where(mask, a, b)
 
     def _check_shapes(self, shapes: list[Shape], path: Path) -> None:

@@ -14,21 +14,21 @@ from .._ops.convert import tree_to_jax, tree_to_torch
 from .._ops.join import join, quick_cat
 from .._tree.casting import as_objects, cast_exactly, same_values
 from .._tree.engine import flatten
-from .._tree.padding import Packed, Slots, pack_leaves, pad_packed
+from .._tree.padding import Slots, Unpadded, pad_leaves, unpadded_leaves
 from .._tree.paths import PathLike, as_paths, show
 from .._tree.protocol import (
     MaskedNode,
     Path,
     StaticNode,
     Tree,
+    in_words,
     is_leaf,
-    kind_name,
     make_batch,
     make_tuple,
 )
 from .._tree.shapes import row_count
-from .._tree.walks import model_container, require_one_sort
-from .columns import NO_HINTS, NONE, Column, Hints, has_rows, sort_of_value, unwrap_row
+from .._tree.walks import model_container, require_same_structure
+from .columns import NO_HINTS, NONE, Column, Hints, form_of, has_rows, unwrap_row
 from .spec import (
     ArraySpec,
     AxisSpec,
@@ -77,25 +77,31 @@ def collate(
     hints = Hints(tuple(as_paths(ragged)), tuple(as_paths(optional)))
     column = Column(rows, Slots(len(rows)), (), 0)
     if spec is not None:
-        return pad_packed(conform(column, as_spec(spec), hints))
-    return pad_packed(infer(column, hints)) if rows else make_batch({})
+        return pad_leaves(conform(column, as_spec(spec), hints))
+    return pad_leaves(infer(column, hints)) if rows else make_batch({})
 
 
 _PLAIN_LEAVES = {bool, int, float, str, np.ndarray}
 
 
 def infer(column: Column, hints: Hints) -> Tree:
-    """The column as a tree of `Packed` leaves."""
+    """The column as a tree of `Unpadded` leaves."""
     if column.types <= _PLAIN_LEAVES and column.values and not any(hints):
         return _stacked(column)
     if any([issubclass(cls, StaticNode) for cls in column.types]):
-        require_one_sort(column.values, column.path, column.slots.name_of)
+        require_same_structure(column.values, column.path, column.slots.name_of)
         return column.values[0]
     if column.has_wrappers():
         if len(column.types) == 1 and not hints.is_optional:
             # Stacking keeps what the rows know even where they hold nothing: dtypes and widths.
-            rows = join(column.values, 0, True, "mask", None, column.path, column.slots.name_of)
-            return pack_leaves(rows, column.slots)
+            rows = join(
+                column.values,
+                stacking=True,
+                missing="mask",
+                path=column.path,
+                name_of=column.slots.name_of,
+            )
+            return unpadded_leaves(rows, column.slots)
         was_masked = any([isinstance(value, MaskedNode) for value in column.values])
         hints = hints._replace(optional=(*hints.optional, ())) if was_masked else hints
         column = column.replaced([unwrap_row(value) for value in column.values])
@@ -103,34 +109,34 @@ def infer(column: Column, hints: Hints) -> Tree:
         hints = hints.past_optional()
         return column.masked(lambda x: infer(x, hints) if x.values or hints.optional else None)
     if not column.values:
-        return _records(column, hints) if hints.optional else Packed(np.zeros(0), column.slots)
-    sort = _common_sort(column)
-    if hints.is_ragged and sort in ("array", "record", "scalar"):
-        return ragged_rows(column, pack_leaves)
-    if sort == "list" or (sort == "tuple" and hints.is_ragged):
+        return _records(column, hints) if hints.optional else Unpadded(np.zeros(0), column.slots)
+    form = _common_form(column)
+    if hints.is_ragged and form in ("array", "record", "scalar"):
+        return ragged_rows(column, unpadded_leaves)
+    if form == "list" or (form == "tuple" and hints.is_ragged):
         return _lists(column, hints)
-    if sort == "record":
+    if form == "record":
         return _records(column, hints)
-    if sort == "tuple":
+    if form == "tuple":
         return _tuples(column, hints)
-    hints.by_key((), column.path, False)  # A path that goes on from here is unknown.
+    hints.by_key((), column.path, may_add=False)  # A path that goes on from here is unknown.
     return _stacked(column)
 
 
-def _common_sort(column: Column) -> str:
+def _common_form(column: Column) -> str:
     if len(column.types) == 1:
-        return sort_of_value(column.values[0])
+        return form_of(column.values[0])
     examples = dict(zip(map(type, column.values), column.values))
-    sorts = {sort_of_value(value) for value in examples.values()}
-    if len(sorts) == 1:
-        return sorts.pop()
-    if sorts == {"array", "scalar"}:
+    forms = {form_of(value) for value in examples.values()}
+    if len(forms) == 1:
+        return forms.pop()
+    if forms == {"array", "scalar"}:
         return "array"
     # Beside a list, an array with rows is one too.
-    each = ["list" if has_rows(value) else sort_of_value(value) for value in column.values]
-    each = ["scalar" if sort == "array" else sort for sort in each]
-    for i, sort in enumerate(each):
-        if sort != each[0]:
+    each = ["list" if has_rows(value) else form_of(value) for value in column.values]
+    each = ["scalar" if form == "array" else form for form in each]
+    for i, form in enumerate(each):
+        if form != each[0]:
             raise column.conflict(0, i)
     return each[0]
 
@@ -138,13 +144,15 @@ def _common_sort(column: Column) -> str:
 def _stacked(column: Column) -> Tree:
     if not column.types <= _PLAIN_LEAVES:
         column = column.replaced([as_tree(value, column.path) for value in column.values])
-    return Packed(column.stacked(), column.slots)
+    return Unpadded(column.stacked(), column.slots)
 
 
 def _lists(column: Column, hints: Hints) -> Tree:
     if not column.types <= {list}:
         if all([has_rows(value) or len(value) == 0 for value in column.values]):
-            return ragged_rows(column, pack_leaves)  # The arrays know their item shape and dtype.
+            return ragged_rows(
+                column, unpadded_leaves
+            )  # The arrays know their item shape and dtype.
         hints = hints.past_ragged()
     lengths = column.lengths()
 
@@ -168,15 +176,17 @@ def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:
         i = counts.index(None)
         raise ValueError(
             f"{show(column.path)} is ragged, but in {column.slots.name_of(i)} it is "
-            f"{kind_name(column.values[i])} with no rows of one length. Pass a list or an array."
+            f"{in_words(column.values[i])} with no rows of one length. Pass a list or an array."
         )
-    rows = join(trees, 0, False, "mask", None, column.path, column.slots.name_of)
+    rows = join(
+        trees, stacking=False, missing="mask", path=column.path, name_of=column.slots.name_of
+    )
     return column.ragged(np.array(counts, np.int64), lambda slots: finish(rows, slots))
 
 
 def _records(column: Column, hints: Hints) -> Tree:
     columns = column.fields()
-    below = hints.by_key(columns, column.path, True)
+    below = hints.by_key(columns, column.path, may_add=True)
     absent = [None] * len(column.values)
     fields = {
         str(key): infer(column.child(key, columns.get(str(key), absent)), below.get(key, NO_HINTS))
@@ -190,11 +200,11 @@ def _tuples(column: Column, hints: Hints) -> Tree:
     values = column.values
     if len(set(map(len, values))) > 1 or len(column.types) > 1:
         try:
-            require_one_sort(values, column.path, column.slots.name_of)
+            require_same_structure(values, column.path, column.slots.name_of)
         except ValueError as error:
             raise ValueError(f"{error} A tuple is structure: use a list for a sequence.") from None
     cls = type(model_container(values)) if len(column.types) > 1 else type(values[0])
-    below = hints.by_key(range(len(values[0])), column.path, False)
+    below = hints.by_key(range(len(values[0])), column.path, may_add=False)
     items = [infer(column.child(i, x), below.get(i, NO_HINTS)) for i, x in enumerate(zip(*values))]
     return make_tuple(cls if hasattr(cls, "_fields") else tuple, items)
 
@@ -203,7 +213,7 @@ _FIX = "Correct the row, or the spec."
 
 
 def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
-    """The column as a tree of `Packed` leaves, in the very structure of the spec."""
+    """The column as a tree of `Unpadded` leaves, in the very structure of the spec."""
     if column.has_wrappers():
         column = column.replaced([unwrap_row(value) for value in column.values])
     if isinstance(spec, OptionalSpec) or hints.is_optional:
@@ -243,7 +253,7 @@ def _require(
     for i, value in enumerate(column.values):
         if not fits(value):
             raise ValueError(
-                f"{show(column.path)} is {'absent' if value is None else kind_name(value)} in "
+                f"{show(column.path)} is {'absent' if value is None else in_words(value)} in "
                 f"{column.slots.name_of(i)}, but the spec has {_describe(spec)}. {fix}"
             )
 
@@ -263,7 +273,7 @@ def _encoded(column: Column, encode: Callable[[Any], Any]) -> Column:
 
 def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) -> Tree:
     if not column.types <= {list, tuple}:
-        _require(column, spec, lambda x: sort_of_value(x) in ("list", "tuple") or has_rows(x))
+        _require(column, spec, lambda x: form_of(x) in ("list", "tuple") or has_rows(x))
     item = spec.item
     if isinstance(spec, AxisSpec):
         _require(column, spec, lambda x: len(x) == spec.size)
@@ -281,14 +291,14 @@ def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) ->
 
 def _conformed_fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
     specs = dict(spec.fields)
-    below = hints.by_key(specs, column.path, False)
+    below = hints.by_key(specs, column.path, may_add=False)
     columns: dict[Any, Any] = {}
     if spec.is_tuple:
         _require(column, spec, lambda x: isinstance(x, (tuple, list)) and len(x) == len(specs))
         columns.update(enumerate(zip(*column.values)))
     else:
         if column.types != {dict}:
-            _require(column, spec, lambda x: sort_of_value(x) == "record")
+            _require(column, spec, lambda x: form_of(x) == "record")
         columns.update(column.fields())
     for key in sorted(columns.keys() - specs.keys()):
         extra = column.child(key, columns[key])
@@ -307,11 +317,9 @@ def _conformed_arrays(column: Column, spec: ArraySpec) -> Tree:
     if not column.values:
         return _fitted(np.zeros(0), spec, column.slots, column.path)
     if spec.dtype == "object" and not spec.shape:
-        _require(
-            column, spec, lambda x: sort_of_value(x) in ("scalar", "array") and not has_rows(x)
-        )
+        _require(column, spec, lambda x: form_of(x) in ("scalar", "array") and not has_rows(x))
         values = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in column.values]
-        return Packed(np.fromiter(values, object, len(values)), column.slots)
+        return Unpadded(np.fromiter(values, object, len(values)), column.slots)
     if spec.shape or not column.types <= {bool, int, float}:
         column = column.replaced([_as_leaf(value, column.path) for value in column.values])
         _require(column, spec, lambda x: is_leaf(x) and shape_of(x) == spec.shape)
@@ -324,8 +332,8 @@ def _as_leaf(value: Any, path: Path) -> Any:
     return as_tree(list(value) if type(value) is tuple else value, path)
 
 
-def _fitted(rows: Array, spec: ArraySpec, slots: Slots, path: Path) -> Packed:
-    """Packed rows in the spec's dtype. Values that are NumPy's also take the spec's library."""
+def _fitted(rows: Array, spec: ArraySpec, slots: Slots, path: Path) -> Unpadded:
+    """Unpadded rows in the spec's dtype. Values that are NumPy's also take the spec's library."""
     is_foreign = dtypes.is_number(spec.dtype) and spec.dtype not in dtypes.NATIVE
     on_host = backends.of(rows) is backends.NUMPY
     name = "float32" if is_foreign and on_host and spec.library != "numpy" else spec.dtype
@@ -341,9 +349,11 @@ def _fitted(rows: Array, spec: ArraySpec, slots: Slots, path: Path) -> Packed:
         dtype = spec.dtype if is_foreign else None
         is_torch = spec.library == "torch"
         rows = (
-            tree_to_torch(rows, dtype, None, False) if is_torch else tree_to_jax(rows, dtype, None)
+            tree_to_torch(rows, dtype, None, non_blocking=False)
+            if is_torch
+            else tree_to_jax(rows, dtype, None)
         )
-    return Packed(rows, slots)
+    return Unpadded(rows, slots)
 
 
 def _as_other(rows: Array, name: str, slots: Slots, path: Path) -> Array:

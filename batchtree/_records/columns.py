@@ -12,7 +12,7 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
 from .._ops.index import iterate_rows, select_rows
-from .._tree.padding import Packed, Slots
+from .._tree.padding import Slots, Unpadded
 from .._tree.paths import PathLike, dotted, show, splits, unknown_path
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -21,7 +21,7 @@ from .._tree.protocol import (
     Path,
     Tree,
     WrapperNode,
-    kind_name,
+    in_words,
     make_masked,
     make_ragged,
     marker_of,
@@ -57,10 +57,10 @@ class Column:
         valid = np.array(flags, bool)
         present = list(compress(self.values, flags))
         inner = Column(present, self.slots.options(valid), self.path, self.depth)
-        return make_masked(build(inner), Packed(valid, self.slots))
+        return make_masked(build(inner), Unpadded(valid, self.slots))
 
     def ragged(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
-        return make_ragged(build(self.slots.lists(lengths)), Packed(lengths, self.slots))
+        return make_ragged(build(self.slots.lists(lengths)), Unpadded(lengths, self.slots))
 
     def stacked(self) -> Array:
         return stack_leaves(self.values, 0, self.path, self.slots.name_of, self.types)
@@ -97,13 +97,13 @@ class Column:
 
     def conflict(self, i: int, j: int) -> ValueError:
         return ValueError(
-            f"{show(self.path)} is {kind_name(self.values[i])} in {self.slots.name_of(i)} but "
-            f"{kind_name(self.values[j])} in {self.slots.name_of(j)}. Give it one form in every "
+            f"{show(self.path)} is {in_words(self.values[i])} in {self.slots.name_of(i)} but "
+            f"{in_words(self.values[j])} in {self.slots.name_of(j)}. Give it one form in every "
             "row, or None."
         )
 
 
-def sort_of_value(value: Any) -> str:
+def form_of(value: Any) -> str:
     """How `collate` treats a value: "record", "tuple", "list", "array" or "scalar"."""
     if isinstance(value, tuple):
         return "tuple"
@@ -175,7 +175,7 @@ class Hints(NamedTuple):
     def past_optional(self) -> "Hints":
         return Hints(self.ragged, tuple(filter(None, self.optional)))
 
-    def by_key(self, keys: Collection[Key], path: Path, may_add: bool) -> dict[Key, "Hints"]:
+    def by_key(self, keys: Collection[Key], path: Path, *, may_add: bool) -> dict[Key, "Hints"]:
         """The hints for each child. With `may_add`, an optional key need not be in any record."""
         if not (self.ragged or self.optional):
             return {}

@@ -22,8 +22,8 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    in_words,
     is_constant,
-    kind_name,
     marker_of,
 )
 from .._tree.shapes import row_count
@@ -113,7 +113,7 @@ def outline(spec: Spec, path: Path = (), prefix: str = "") -> Iterator[tuple[Pat
     elif isinstance(spec, ArraySpec):
         yield path, f"{prefix}{spec.dtype}[{', '.join(map(str, spec.shape))}]"
     elif isinstance(spec, ConstantSpec):
-        yield path, prefix + kind_name(spec.value)
+        yield path, prefix + in_words(spec.value)
 
 
 def spec_of(tree: Any, /) -> Spec:
@@ -240,11 +240,11 @@ def spec_of_space(space: Any, path: Path = ()) -> Spec:
 
 
 def _record(fields: dict[str, Spec], codec: Codec) -> Spec:
-    return FieldsSpec(tuple(sorted(fields.items())), False, Batch, _codec=codec)
+    return FieldsSpec(tuple(sorted(fields.items())), is_tuple=False, cls=Batch, _codec=codec)
 
 
 def _tuple(items: list[Any]) -> Spec:
-    return FieldsSpec(tuple(enumerate(items)), True, tuple)
+    return FieldsSpec(tuple(enumerate(items)), is_tuple=True, cls=tuple)
 
 
 def _unchanged(value: Any) -> Any:

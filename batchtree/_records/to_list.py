@@ -19,9 +19,9 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    in_words,
     is_constant,
     is_leaf,
-    kind_name,
     make_tuple,
     marker_of,
 )
@@ -119,7 +119,7 @@ def _decoded(row: Any, spec: Spec, path: Path) -> Any:
         row = backends.host(row) if spec._codec and backends.is_array(row) else row
     elif not (isinstance(spec, ArraySpec) and spec.dtype == "object"):
         raise ValueError(
-            f"{show(path)} is {kind_name(row)} in the tree, which does not match the spec. See how "
+            f"{show(path)} is {in_words(row)} in the tree, which does not match the spec. See how "
             "they differ with bt.check(tree, spec)."
         )
     return row if spec._codec is None else spec._codec.decode(row)

@@ -114,7 +114,7 @@ def check_padding(padded_bytes: int, data_bytes: int, path: Path) -> None:
         raise padding_error(padded_bytes, data_bytes, path)
 
 
-def home_leaf(tree: Tree) -> Any:
+def leaf_for_markers(tree: Tree) -> Any:
     """The leaf whose library a new marker should share: NumPy's only if there is no other."""
     for leaf in flatten(tree).leaves:
         if backends.of(leaf) is not backends.NUMPY:
@@ -141,9 +141,9 @@ def length_mask(lengths: Array, width: int) -> Array:
     return backends.of(lengths).arange(width, lengths) < lengths[..., None]
 
 
-def spread_over(mask: Array, leaf: Array) -> Array:
+def broadcastable(mask: Array, leaf: Array) -> Array:
     """A mask over leading axes, ready to broadcast against `leaf`."""
-    mask = backends.beside(mask, leaf)
+    mask = backends.to_library_of(mask, leaf)
     return mask[(..., *[None] * (rank_of(leaf) - mask.ndim))]
 
 
@@ -151,7 +151,7 @@ def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
     """Which of `node.values` are present, given which of the node's own rows are."""
     marker = backends.as_array(marker_of(node))
     own = length_mask(marker, max_len(node)) if isinstance(node, RaggedNode) else marker
-    return own if outer is None else own & spread_over(outer, own)
+    return own if outer is None else own & broadcastable(outer, own)
 
 
 def collapsed(node: MaskedNode) -> MaskedNode:
@@ -167,7 +167,7 @@ def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:
         return leaf
     leaf = backends.as_array(leaf)
     backend = backends.of(leaf)
-    return backend.where(spread_over(present, leaf), leaf, backend.full((), filler, leaf))
+    return backend.where(broadcastable(present, leaf), leaf, backend.full((), filler, leaf))
 
 
 def map_present(
@@ -198,7 +198,7 @@ def fill_absent(tree: Tree, fill: Fill, path: Path = ()) -> Tree:
     return map_present(fill_leaf, tree, None, path)
 
 
-def harmless(leaf: Array, present: Array) -> Array:
+def filled_with_real_item(leaf: Array, present: Array) -> Array:
     """`leaf` with a copy of one present item wherever it is absent, or ones if there is none.
 
     No constant suits every function (think of log and logit), but one of its real inputs does.
@@ -206,13 +206,13 @@ def harmless(leaf: Array, present: Array) -> Array:
     backend = backends.of(leaf)
     if any([size == 0 for size in leaf.shape]):
         return leaf
-    flags = backends.beside(present, leaf).reshape(-1)
+    flags = backends.to_library_of(present, leaf).reshape(-1)
     last = backend.reduce("max", backend.arange(flags.shape[0], leaf) * flags, 0)
     items = backend.detach(leaf).reshape((-1, *leaf.shape[present.ndim :]))
     sample = backend.index(items, (last[None],)).reshape(leaf.shape[present.ndim :])
     if dtypes.is_number(backend.dtype_name(leaf)):
         sample = backend.where(backend.reduce("any", flags, 0), sample, backend.full((), 1, leaf))
-    return backend.where(spread_over(present, leaf), leaf, sample)
+    return backend.where(broadcastable(present, leaf), leaf, sample)
 
 
 def require_leading(tree: Tree, shape: Shape, path: Path, fix: str) -> None:
@@ -236,11 +236,11 @@ def mask_of_lengths(lengths: Array, width: int) -> Array:
     return mask
 
 
-def spread_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
+def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
     """The rows of `packed`, in order, at the true places of `mask`, and `filler` elsewhere."""
     backend = backends.of(packed)
     item_shape = tuple(packed.shape[1:])
-    mask = backends.beside(mask, packed)
+    mask = backends.to_library_of(mask, packed)
     shape = (*mask.shape, *item_shape)
     if backend is backends.NUMPY:
         out = backend.full(shape, filler, packed)
@@ -252,18 +252,20 @@ def spread_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
     return backend.index(source, (backend.reduce("cumsum", flags, 0) * flags,)).reshape(shape)
 
 
-def spread(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
-    """`spread_leaf` over a tree. A Ragged inside gets empty lists, and a Masked absent values."""
+def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
+    """`scatter_leaf` over a tree. A Ragged inside gets empty lists, and a Masked absent values."""
     leaves = [
-        spread_leaf(place.leaf, mask, None if place.wrapped else fill.value(place.path, place.leaf))
+        scatter_leaf(
+            place.leaf, mask, None if place.wrapped else fill.value(place.path, place.leaf)
+        )
         for place in places(packed, path)
     ]
     return rebuild(flatten(packed), leaves)
 
 
-def check_spreading(packed: Tree, rows: int, path: Path) -> None:
+def check_scattering(packed: Tree, rows: int, path: Path) -> None:
     """Apply the limit on padding before `packed` is spread out over this many rows."""
-    if not backends.is_traced(home_leaf(packed)):
+    if not backends.is_traced(leaf_for_markers(packed)):
         leaves = flatten(packed).leaves
         room = sum([byte_size(leaf, (rows, *leaf.shape[1:])) for leaf in leaves])
         check_padding(room, sum(map(byte_size, leaves)), path)
@@ -343,7 +345,7 @@ def align_wrappers(nodes: Sequence[Any], path: Path) -> list[Any]:
         check_widening(nodes, width, path)
     aligned = []
     for node, is_blank in zip(nodes, blank):
-        marker = backends.beside(marker_of(node), marker_of(model))
+        marker = backends.to_library_of(marker_of(node), marker_of(model))
         values = blank_values(model, shape_of(marker)) if is_blank else node.values
         same = rewrap(node, values, marker)
         aligned.append(rewrap(node, resized_values(same, width), marker) if is_ragged else same)
@@ -391,10 +393,10 @@ class Slots:
         return marker if marker.dtype == bool else mask_of_lengths(marker, self.shape[-1])
 
     def place(self, packed: Array) -> Array:
-        return packed if self._mask is None else spread_leaf(packed, self._mask)
+        return packed if self._mask is None else scatter_leaf(packed, self._mask)
 
 
-class Packed:
+class Unpadded:
     """A leaf that is yet to be padded: a row of `values` for each of the slots that is in use."""
 
     def __init__(self, values: Array, slots: Slots) -> None:
@@ -405,26 +407,26 @@ class Packed:
         return math.prod(self.slots.shape) * byte_size(self.values, self.values.shape[1:])
 
 
-def pack_leaves(tree: Tree, slots: Slots) -> Tree:
+def unpadded_leaves(tree: Tree, slots: Slots) -> Tree:
     """A tree of packed rows with each leaf waiting to be padded."""
-    return map_leaves(lambda leaf: Packed(leaf, slots), tree)
+    return map_leaves(lambda leaf: Unpadded(leaf, slots), tree)
 
 
-def pad_packed(tree: Tree) -> Tree:
-    """A tree with `Packed` leaves, padded. It is refused first if it would be nearly all filler."""
+def pad_leaves(tree: Tree) -> Tree:
+    """A tree with `Unpadded` leaves, padded. It is refused first if it is nearly all filler."""
     leaves, spec = raw_flatten(tree)
     sizes = [leaf.padded_bytes() for leaf in leaves]
     data_bytes = sum([byte_size(leaf.values) for leaf in leaves])
     if is_wasteful(sum(sizes), data_bytes):
         raise padding_error(sum(sizes), data_bytes, places(tree)[sizes.index(max(sizes))].path)
-    return _with_markers_at_home(spec.unflatten([x.slots.place(x.values) for x in leaves]))
+    return _with_markers_moved(spec.unflatten([x.slots.place(x.values) for x in leaves]))
 
 
-def _with_markers_at_home(tree: Tree) -> Tree:
+def _with_markers_moved(tree: Tree) -> Tree:
     """Lengths and flags are counted in NumPy, but belong in the library of their values."""
-    if home_leaf(tree) is None or is_leaf(tree):
+    if leaf_for_markers(tree) is None or is_leaf(tree):
         return tree
     if not isinstance(tree, WrapperNode):
-        return map_children(lambda key, child: _with_markers_at_home(child), tree)
-    marker = backends.beside(marker_of(tree), home_leaf(tree))
-    return rewrap(tree, _with_markers_at_home(tree.values), marker)
+        return map_children(lambda key, child: _with_markers_moved(child), tree)
+    marker = backends.to_library_of(marker_of(tree), leaf_for_markers(tree))
+    return rewrap(tree, _with_markers_moved(tree.values), marker)

@@ -158,7 +158,7 @@ def static_key(value: Any) -> tuple[Any, ...]:
     return (type(value), value)
 
 
-def kind_name(tree: Tree) -> str:
+def in_words(tree: Tree) -> str:
     """What `tree` is, for error messages."""
     if tree is None:
         return "None"

@@ -79,11 +79,12 @@ def require_rank(tree: Tree, flat: Flat, rank: int, error: type[Exception] = Val
             fix = "Get the items of one list with bt.unpad, or join records with bt.stack."
         raise TypeError(f"This is one record, with no rows: {_name(place)} is 0-d. {fix}")
     if place.marks is not None:
+        hint = (
+            ' If a join made it, use missing="fill".' if isinstance(place.marks, MaskedNode) else ""
+        )
         raise error(
             f"This needs {rank} batch axes, but {_name(place)} has batch shape {shape}. Its "
-            "other axes are not batch axes: work on its `.values`, or on `.dense()`."
-            + ' If a join made it, use missing="fill".'
-            * isinstance(place.marks, MaskedNode)
+            f"other axes are not batch axes: work on its `.values`, or on `.dense()`.{hint}"
         )
     raise error(
         f"This needs {rank} axes, but {_name(place)} has shape {shape}. Use fewer axes, or "

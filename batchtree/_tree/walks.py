@@ -19,7 +19,7 @@ from .protocol import (
     Tree,
     children_of,
     field_names,
-    kind_name,
+    in_words,
     make_masked,
     static_key,
 )
@@ -29,7 +29,7 @@ def name_input(i: int) -> str:
     return f"input {i}"
 
 
-def sort_of(tree: Tree) -> Any:
+def pairing_key(tree: Tree) -> Any:
     """A value that is equal for two trees if they can be paired at their roots."""
     if isinstance(tree, (BatchNode, dict)):
         return "batch"
@@ -42,10 +42,10 @@ def sort_of(tree: Tree) -> Any:
     return "none" if tree is None else "leaf"
 
 
-def require_one_sort(trees: Sequence[Tree], path: Path, name_of: NameOf) -> None:
-    first = sort_of(trees[0])
+def require_same_structure(trees: Sequence[Tree], path: Path, name_of: NameOf) -> None:
+    first = pairing_key(trees[0])
     for i, tree in enumerate(trees):
-        if sort_of(tree) != first:
+        if pairing_key(tree) != first:
             raise mismatch(path, trees[0], name_of(0), tree, name_of(i))
     named = [i for i, tree in enumerate(trees) if field_names(tree) is not None]
     for i in named:
@@ -60,7 +60,7 @@ def mismatch(path: Path, a: Tree, a_name: str, b: Tree, b_name: str) -> ValueErr
     elif isinstance(a, RaggedNode) or isinstance(b, RaggedNode):
         fix = "Make both a Ragged, with bt.pad."
     return ValueError(
-        f"{show(path)} is {kind_name(a)} in {a_name} but {kind_name(b)} in {b_name}. {fix}"
+        f"{show(path)} is {in_words(a)} in {a_name} but {in_words(b)} in {b_name}. {fix}"
     )
 
 
