@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _backends as backends
 from ._ops.coerce import as_tree
-from ._ops.fields import with_field
+from ._ops.fields import with_fields
 from ._ops.index import read_keys
 from ._tree.paths import PathLike, resolve
 
@@ -83,7 +83,7 @@ class _At:
         tree = as_tree(tree)
         keys = resolve(tree, self._path)
         value = self._fn(read_keys(tree, keys))
-        return with_field(tree, keys, as_tree(value, keys))
+        return with_fields(tree, [(keys, as_tree(value, keys))])
 
     def __repr__(self) -> str:
         return f"at({self._path!r}, {_describe(self._fn)})"

@@ -46,7 +46,7 @@ def all_gather(tree: Any, group: Any = None) -> Any:
 
     def prepare() -> tuple[tuple[Tree, Array], int, int]:
         own = as_tree(tree)
-        length_of(own, flatten(own))
+        length_of(flatten(own))
         message = encode(own, world.device)
         return (own, message), len(message), 0
 
@@ -145,6 +145,6 @@ def shard(tree: Any, rank: int | None = None, world_size: int | None = None) -> 
     if rank >= world_size:
         raise ValueError(f"`rank` is {rank}, but a world of {world_size} ends at {world_size - 1}.")
     tree = as_tree(tree)
-    size, extra = divmod(length_of(tree, flatten(tree)), world_size)
+    size, extra = divmod(length_of(flatten(tree)), world_size)
     start = rank * size + min(rank, extra)
     return select_rows(tree, slice(start, start + size + (rank < extra)))

@@ -10,10 +10,10 @@ from .. import _backends as backends
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._records.columns import Hints
-from .._tree.engine import flatten, rebuild
+from .._tree.engine import flatten, placed_leaves, rebuild
 from .._tree.padding import Slots, pad_leaves
-from .._tree.paths import PathLike, Place, as_paths, places, show
-from .._tree.protocol import BatchNode
+from .._tree.paths import PathLike, as_paths, show
+from .._tree.protocol import BatchNode, Path
 from .._tree.shapes import length_of
 from .._tree.tracing import breaks_graph, concrete
 from . import tags as tag
@@ -41,9 +41,9 @@ def to_arrow(tree: Any) -> Any:
     pa = arrow()
     tree = as_tree(tree)
     flat = flatten(tree)
-    count = length_of(tree, flat)
+    count = length_of(flat)
     if flat.leaves:
-        tree = rebuild(flat, [_on_host(place) for place in places(tree)])
+        tree = rebuild(flat, [_on_host(leaf, place.path) for place, leaf in placed_leaves(tree)])
     if isinstance(tree, BatchNode):
         arrays, fields = write_fields(tree, count, ())
     else:
@@ -53,16 +53,16 @@ def to_arrow(tree: Any) -> Any:
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
 
-def _on_host(place: Place) -> Array:
-    if backends.of(place.leaf).NAME == "jax" and backends.JAX.is_key(place.leaf):
+def _on_host(leaf: Any, path: Path) -> Array:
+    if backends.of(leaf).NAME == "jax" and backends.JAX.is_key(leaf):
         raise TypeError(
-            f"{show(place.path)} holds JAX random keys, which Arrow has no type for. Store "
+            f"{show(path)} holds JAX random keys, which Arrow has no type for. Store "
             "jax.random.key_data of them."
         )
     try:
-        return np.asarray(concrete(place.leaf, "to_arrow", "Call it outside the traced function."))
+        return np.asarray(concrete(leaf, "to_arrow", "Call it outside the traced function."))
     except TypeError as error:  # Traced, or a tensor that NumPy cannot view, such as a sparse one.
-        raise TypeError(f"{show(place.path)} cannot be read: {error}") from error
+        raise TypeError(f"{show(path)} cannot be read: {error}") from error
 
 
 def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:

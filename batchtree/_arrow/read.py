@@ -10,10 +10,11 @@ from .._backends.dtypes import Array, Shape
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
 from .._records.columns import Hints
+from .._tree.kinds import MASKED, RAGGED
 from .._tree.namedtuples import named_tuple
 from .._tree.padding import Slots, Unpadded
 from .._tree.paths import show
-from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch, make_masked, make_ragged
+from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch
 from . import tags as tag
 from .columns import Column, arrow
 from .leaves import is_viewable, read_leaf, read_leaf_as, tagged_dtype
@@ -67,7 +68,7 @@ def read_column(column: Column, tags: Tags, site: Site) -> Tree:
         present = column.without_nulls()
         inner = site if present is column else site.below(site.flat_slots().options(valid), present)
         values = _read_present(present, tags, inner)
-    return make_masked(values, site.packed(valid))
+    return MASKED.make(values, site.packed(valid))
 
 
 def _read_present(column: Column, tags: Tags, site: Site) -> Tree:
@@ -119,7 +120,7 @@ def _read_lists(column: Column, site: Site) -> Tree:
         values = read_fields(fields, [items.field(0), items.field(1)], {}, inner)
     else:
         values = read_column(items, tags_of(column.type.value_field), inner)
-    return make_ragged(values, site.packed(lengths))
+    return RAGGED.make(values, site.packed(lengths))
 
 
 def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site) -> Tree:

@@ -5,20 +5,19 @@ from typing import Any
 import numpy as np
 
 from .._backends.dtypes import Array
+from .._ops.index import present_items
 from .._tree.engine import map_leaves
+from .._tree.kinds import checked_marker
 from .._tree.namedtuples import class_name
-from .._tree.padding import mask_of_lengths, max_len
-from .._tree.paths import show
 from .._tree.protocol import (
-    MaskedNode,
     Path,
-    RaggedNode,
     StaticNode,
     Tree,
     WrapperNode,
     children_of,
     field_names,
     is_leaf,
+    kind_of,
     marker_of,
 )
 from . import tags as tag
@@ -38,12 +37,15 @@ def write_column(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
         return pa.repeat(tag.static_cell(tree.value, text), count), {tag.STATIC: text}
     if not (is_leaf(tree) or isinstance(tree, WrapperNode)):
         return _write_container(tree, count, path)
-    shape = (marker_of(tree) if isinstance(tree, WrapperNode) else tree).shape
+    shape = tree.shape  # For a wrapper, its batch shape.
     if len(shape) > 1:
         return _write_axis(tree, count, shape[1], path), {}
-    if isinstance(tree, RaggedNode):
-        return _write_lists(tree, path), {}
-    return _write_masked(tree, path) if isinstance(tree, MaskedNode) else write_leaf(tree, path)
+    if is_leaf(tree):
+        return write_leaf(tree, path)
+    marker = checked_marker(tree, marker_of(tree), path)
+    if kind_of(tree).holds_lists:
+        return _write_lists(tree, marker, path), {}
+    return _write_masked(tree, marker, path)
 
 
 def write_fields(tree: Tree, count: int, path: Path) -> tuple[list[Any], list[Any]]:
@@ -75,36 +77,20 @@ def _write_axis(tree: Tree, count: int, size: int, path: Path) -> Any:
     return pa.Array.from_buffers(data_type, count, [None], children=[items])
 
 
-def _chosen(tree: Tree, mask: Array) -> Tree:
-    return map_leaves(lambda leaf: leaf[mask], tree)
-
-
-def _write_lists(node: RaggedNode, path: Path) -> Any:
+def _write_lists(node: WrapperNode, marker: Array, path: Path) -> Any:
     pa = arrow()
-    lengths, width = node.lengths, max_len(node)
-    bad = lengths[(lengths < 0) | (lengths > width)]
-    if bad.size:
-        raise ValueError(
-            f"{show(path)} has a list of length {bad[0]}, but room for 0 to {width} items. Use "
-            "bt.apply, not tree_map, to leave lengths alone."
-        )
-    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    offsets = np.concatenate([[0], np.cumsum(kind_of(node).counts(marker), dtype=np.int64)])
     total = int(offsets[-1])
-    items, tags = write_column(_chosen(node.values, mask_of_lengths(lengths, width)), total, path)
+    items, tags = write_column(present_items(node, marker), total, path)
     field = tagged_field("item", items.type, tags)
     if total >= 2**31:
         return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(field))
     return pa.ListArray.from_arrays(offsets.astype(np.int32), items, pa.list_(field))
 
 
-def _write_masked(node: MaskedNode, path: Path) -> tuple[Any, Tags]:
+def _write_masked(node: WrapperNode, marker: Array, path: Path) -> tuple[Any, Tags]:
     pa = arrow()
-    values, valid = node.values, node.valid
-    if valid.dtype != bool:
-        raise TypeError(
-            f"{show(path)} has `valid` flags of dtype {valid.dtype}, not bool. Use bt.apply, not "
-            "tree_map, to leave them alone."
-        )
+    values, valid = node.values, kind_of(node).counts(marker)
     masked = {tag.MASKED: "true"}
     count = int(valid.sum())
     if values is None and not count:
@@ -115,7 +101,7 @@ def _write_masked(node: MaskedNode, path: Path) -> tuple[Any, Tags]:
         return pa.Array.from_buffers(array.type, len(valid), buffers), masked
     # Absent rows may hold what Arrow would refuse, so only the others are written.
     is_full = count == len(valid)
-    array, tags = write_column(values if is_full else _chosen(values, valid), count, path)
+    array, tags = write_column(values if is_full else present_items(node, marker), count, path)
     if tag.MASKED in tags or array.null_count or pa.types.is_null(array.type):
         # An array has one set of nulls, and this one's is taken.
         field = tagged_field("values", array.type, tags)

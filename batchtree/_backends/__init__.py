@@ -18,6 +18,9 @@ class Backend(Protocol):
     def is_traced(self, x: Array) -> bool:
         """Whether the values of `x` cannot be read."""
 
+    def may_need_gradient(self, x: Array) -> bool:
+        """Whether a gradient could be taken through `x`, now or in a graph that is being made."""
+
     def to_numpy(self, x: Array) -> Array:
         """The values on the host. Floats that NumPy lacks come as float32."""
 
@@ -151,6 +154,11 @@ def rank_of(leaf: Any) -> int:
 
 def dtype_name(leaf: Any) -> str:
     return of(leaf).dtype_name(leaf if is_array(leaf) else as_array(leaf))
+
+
+def location(leaf: Array) -> Any:
+    """A key that is equal for arrays of one library, on one device."""
+    return leaf.device if TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE) else type(leaf)
 
 
 def is_traced(leaf: Any) -> bool:

@@ -18,6 +18,9 @@ def is_traced(x: Array) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
+may_need_gradient = is_traced
+
+
 def is_key(x: Array) -> bool:
     """Whether `x` holds typed random keys, which have no NumPy form."""
     return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))

@@ -18,6 +18,10 @@ def is_traced(x: Array) -> bool:
     return False
 
 
+def may_need_gradient(x: Array) -> bool:
+    return False
+
+
 def to_numpy(x: Array) -> Array:
     return x
 

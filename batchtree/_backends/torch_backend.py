@@ -62,6 +62,13 @@ def is_traced(x: Array) -> bool:
     )
 
 
+def may_need_gradient(x: Array) -> bool:
+    if is_traced(x) or (x.requires_grad and torch.is_grad_enabled()):
+        return True
+    # In nested torch.func transforms, `requires_grad` speaks for the innermost alone.
+    return bool(_functorch.is_functorch_wrapped_tensor(x))
+
+
 def to_numpy(x: Array) -> Array:
     with torch._C._DisableFuncTorch():
         x = _without_grad_wrappers(x)
@@ -111,7 +118,8 @@ def working_dtype(name: str) -> str:
 
 
 def astype(x: Array, name: str) -> Array:
-    return x.to(DTYPES[name])
+    dtype = DTYPES[name]
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 def detach(x: Array) -> Array:

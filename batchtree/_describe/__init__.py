@@ -10,7 +10,6 @@ from .._display.words import counted, number
 from .._ops.coerce import as_tree
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
 from .._tree.protocol import (
-    MaskedNode,
     Path,
     Tree,
     WrapperNode,
@@ -62,7 +61,7 @@ def _gather(tree: Tree, path: Path, markers: Markers, fields: dict[Path, Statist
     if isinstance(tree, WrapperNode):
         marker = examine_marker(tree)
         markers = (*markers, marker)
-        if isinstance(tree, MaskedNode) and tree.values is None:
+        if tree.values is None and not marker.kind.holds_lists:
             _require_readable(marker.leaf, markers, path)
             fields[path] = Statistics(0, absent=absent_count(marker.leaf.shape or (), markers))
         return _gather(tree.values, path, markers, fields)

@@ -44,10 +44,10 @@ def statistics_of(leaf: Leaf, markers: Markers) -> Statistics:
 
 def absent_count(shape: Shape, markers: Markers) -> int:
     """How many values the Masked nodes leave out. An absent list counts as one item."""
-    list_axes = {marker.rank for marker in markers if marker.is_ragged}
+    list_axes = {marker.rank for marker in markers if marker.kind.holds_lists}
     total = 0
     for i, marker in enumerate(markers):
-        if marker.is_ragged:
+        if marker.kind.holds_lists:
             continue
         axes = set(range(marker.rank, len(shape))) - list_axes
         each = math.prod([shape[axis] for axis in axes])
@@ -70,7 +70,7 @@ def _present(markers: Markers, block: Block) -> Array:
     present = np.ones((), bool)
     for marker in markers:
         own = read(marker.leaf, block[: marker.rank])
-        if marker.is_ragged:
+        if marker.kind.holds_lists:
             along = block[marker.rank]
             own = np.arange(along.start, along.stop) < own[..., None]
         present = present & own[(..., *[None] * (len(block) - own.ndim))]

@@ -92,7 +92,7 @@ class _Page:
                 inside = self._images(row, depth)
         except Exception:  # The row is still worth showing without its pictures.
             chart, alerts, inside = Chart(), [], ""
-        style = "" if row.marker is None else "bt-Ragged" if row.marker.is_ragged else "bt-Masked"
+        style = "" if row.marker is None else f"bt-{row.marker.kind.name}"
         line = self._line(row, depth, _size(row.tree), chart, alerts, style)
         inside += self._children(row, depth + 1)
         if not inside:

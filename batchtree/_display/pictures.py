@@ -94,7 +94,7 @@ class Thumbnail(NamedTuple):
 def thumbnails(leaf: Leaf, markers: Markers, batch_rank: int) -> list[Thumbnail]:
     """A few present images from first to last; none unless the leaf's last axes look like one."""
     shape = leaf.shape or ()
-    taken = max([batch_rank, *[marker.rank + marker.is_ragged for marker in markers]])
+    taken = max([batch_rank, *[marker.item_rank for marker in markers]])
     layout = _layout(shape[taken:], leaf)
     if not layout:
         return []

@@ -9,7 +9,8 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes
 from .._backends.dtypes import Array, Shape
-from .._tree.protocol import RaggedNode, WrapperNode, marker_of
+from .._tree.kinds import Kind
+from .._tree.protocol import WrapperNode, kind_of, marker_of
 from .words import brief, one_line
 
 
@@ -106,11 +107,11 @@ class Marker(NamedTuple):
     """The `lengths` of a Ragged or the `valid` of a Masked."""
 
     leaf: Leaf
-    is_ragged: bool
+    kind: Kind
 
     @property
     def name(self) -> str:
-        return "lengths" if self.is_ragged else "valid"
+        return self.kind.marker_name
 
     @property
     def rank(self) -> int:
@@ -119,10 +120,15 @@ class Marker(NamedTuple):
 
     @property
     def is_readable(self) -> bool:
-        return not self.leaf.hidden and self.leaf.kind in ("iu" if self.is_ragged else "b")
+        return not self.leaf.hidden and self.kind.accepts(self.leaf.dtype)
+
+    @property
+    def item_rank(self) -> int:
+        return self.rank + self.kind.holds_lists
 
     def fits(self, shape: Shape) -> bool:
-        return shape[: self.rank] == self.leaf.shape and len(shape) >= self.rank + self.is_ragged
+        is_deep_enough = len(shape) >= self.item_rank
+        return self.kind.keeps_rows and shape[: self.rank] == self.leaf.shape and is_deep_enough
 
 
 #: The markers around a leaf, from the outermost.
@@ -131,8 +137,7 @@ Markers: TypeAlias = tuple[Marker, ...]
 
 def examine_marker(node: WrapperNode) -> Marker:
     marker = marker_of(node)
-    is_ragged = isinstance(node, RaggedNode)
-    return Marker(examine(np.asarray(marker) if type(marker) is bool else marker), is_ragged)
+    return Marker(examine(np.asarray(marker) if type(marker) is bool else marker), kind_of(node))
 
 
 def obstacle(leaf: Leaf, markers: Markers) -> str:
@@ -166,7 +171,7 @@ def _pieces(leaf: Leaf, markers: Markers, at: tuple[int, ...]) -> Iterator[tuple
     for marker in markers:
         if marker.rank == len(at):
             held = read(marker.leaf, at)
-            if marker.is_ragged:
+            if marker.kind.holds_lists:
                 size = min(int(held), size or 0)
             elif not held:
                 yield ABSENT, True
@@ -218,7 +223,7 @@ def present_positions(shape: Shape, markers: Markers) -> Sample:
         if not len(positions):
             break
         held = read_flat(marker.leaf, positions)
-        if marker.is_ragged:
+        if marker.kind.holds_lists:
             descend(rank + 1, held.astype(np.int64))
         else:
             positions = positions[held]

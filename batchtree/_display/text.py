@@ -167,9 +167,9 @@ def _fill_wrapper(row: Row, node: WrapperNode) -> None:
     if row.marks is None:
         row.note = f"{name} <{reason}>"
     else:
-        row.note = _lengths_note(row.marks) if marker.is_ragged else _valid_note(row.marks)
+        row.note = _lengths_note(row.marks) if marker.kind.holds_lists else _valid_note(row.marks)
     first = next(leaves_in(node.values), None)
-    if marker.is_ragged and first and len(first.shape or ()) > marker.rank:
+    if marker.kind.holds_lists and first and len(first.shape or ()) > marker.rank:
         row.note += f", padded to {(first.shape or ())[marker.rank]}"
 
 
@@ -223,7 +223,7 @@ def extent(root: Row, shape: Shape | None) -> str:
     if shape:
         return f"of shape {brief_shape(shape)}"
     if root.marker:
-        return "(one list)" if root.marker.is_ragged else "(one record)"
+        return "(one list)" if root.marker.kind.holds_lists else "(one record)"
     has_rows = all([leaf.shape for leaf in leaves_in(root.tree)])
     return "(one record: its fields differ in length)" if has_rows else "(one record)"
 

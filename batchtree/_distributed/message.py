@@ -15,9 +15,9 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array, Shape
-from .._tree.engine import flatten
-from .._tree.paths import Place, places, show, unwrapped
-from .._tree.protocol import Path, Tree, children_of
+from .._tree.engine import flatten, placed_leaves
+from .._tree.paths import parts_of, show
+from .._tree.protocol import Path, Tree
 
 _ALIGNMENT = 64
 
@@ -38,23 +38,22 @@ def encode(tree: Tree, device: Any) -> Array:
         return backends.TORCH.from_numpy(np.frombuffer(data, np.uint8)).to(device)
 
     tensors, leaves = [], []
-    for place in places(tree):
-        _require_data(place)
-        leaf = place.leaf
+    for place, leaf in placed_leaves(tree):
+        _require_data(leaf, place.path)
         if backends.of(leaf) is backends.TORCH:
             dense = leaf.detach().resolve_conj().resolve_neg().to(device)
             flat = dense.as_subclass(torch.Tensor).contiguous().as_strided((dense.numel(),), (1,))
             tensors.append(flat.view(torch.uint8))
             leaf = _Tensor(leaf.dtype, tuple(leaf.shape), leaf.device.type)
         leaves.append(np.asarray(leaf) if isinstance(leaf, np.memmap) else leaf)
-    skeleton = flatten(tree).spec.unflatten(leaves)
+    skeleton = flatten(tree).plan.spec.unflatten(leaves)
     jax_dtypes = [str(x.dtype) if backends.of(x) is backends.JAX else None for x in leaves]
     buffers: list[pickle.PickleBuffer] = []
     try:
         header = pickle.dumps((skeleton, jax_dtypes), 5, buffer_callback=buffers.append)
     except Exception as error:
         raise TypeError(
-            f"{show(_unpicklable(skeleton, ()))} cannot be pickled to send it ({error}). Define "
+            f"{show(_unpicklable(skeleton))} cannot be pickled to send it ({error}). Define "
             "its class at the top of a module, or leave it out with bt.drop."
         ) from error
     blocks = [on_device(header), *[on_device(buffer.raw()) for buffer in buffers], *tensors]
@@ -64,30 +63,29 @@ def encode(tree: Tree, device: Any) -> Array:
     return torch.cat([part for pair in parts for part in pair])
 
 
-def _require_data(place: Place) -> None:
-    leaf = place.leaf
+def _require_data(leaf: Any, path: Path) -> None:
     if backends.is_traced(leaf):
         raise TypeError(
-            f"{show(place.path)} is traced or on the meta device, so it has no values to send. "
+            f"{show(path)} is traced or on the meta device, so it has no values to send. "
             "Make the call outside the traced function."
         )
     if backends.of(leaf) is backends.TORCH and (
         str(leaf.layout) != "torch.strided" or leaf.is_quantized or hasattr(leaf, "full_tensor")
     ):
         raise TypeError(
-            f"{show(place.path)} is a sparse, quantized or distributed tensor, but only plain ones "
+            f"{show(path)} is a sparse, quantized or distributed tensor, but only plain ones "
             "can be sent. Convert it with to_dense, dequantize or to_local."
         )
 
 
-def _unpicklable(tree: Tree, path: Path) -> Path:
+def _unpicklable(tree: Tree) -> Path:
     """The path of a part of `tree` that cannot be pickled, though its own parts can."""
-    for key, child in (children_of(unwrapped(tree)) or {}).items():
+    for path, part in parts_of(tree)[::-1]:
         try:
-            pickle.dumps(child, 5, buffer_callback=lambda buffer: None)
+            pickle.dumps(part, 5, buffer_callback=lambda buffer: None)
         except Exception:
-            return _unpicklable(child, (*path, key))
-    return path
+            return path
+    return ()
 
 
 def decode(message: Array, own: Sequence[Any], copy: bool) -> Tree:
@@ -111,8 +109,7 @@ def decode(message: Array, own: Sequence[Any], copy: bool) -> Tree:
     devices = {x.device.type: x.device for x in own if backends.of(x) is backends.TORCH}
     blocks = iter(spans[split:])
     leaves = []
-    for place, jax_dtype in zip(places(skeleton), jax_dtypes):
-        leaf = place.leaf
+    for (place, leaf), jax_dtype in zip(placed_leaves(skeleton), jax_dtypes):
         if isinstance(leaf, _Tensor):
             tensor = message[next(blocks)].view(leaf.dtype).reshape(leaf.shape)
             leaf = tensor.to(devices.get(leaf.device_type, leaf.device_type), copy=copy)
@@ -122,4 +119,4 @@ def decode(message: Array, own: Sequence[Any], copy: bool) -> Tree:
                 "jax_enable_x64 alike on every rank."
             )
         leaves.append(leaf)
-    return flatten(skeleton).spec.unflatten(leaves)
+    return flatten(skeleton).plan.spec.unflatten(leaves)

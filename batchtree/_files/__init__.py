@@ -8,26 +8,21 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
 from .._nodes.wrappers import Static
 from .._ops.coerce import as_tree, too_deep
+from .._tree.kinds import MASKED, RAGGED, Kind, fault_in, unsupported
 from .._tree.namedtuples import class_name
-from .._tree.paths import dotted, places, show
+from .._tree.paths import dotted, show
 from .._tree.protocol import (
     MAX_DEPTH,
     PUBLIC,
     BatchNode,
     Path,
-    RaggedNode,
     StaticNode,
     Tree,
     WrapperNode,
-    in_words,
-    is_leaf,
+    kind_of,
     make_batch,
-    make_masked,
-    make_ragged,
-    marker_of,
 )
 from .._tree.tracing import breaks_graph
 from .arrays import decode_array, decode_objects, encode_array, encode_objects
@@ -153,6 +148,8 @@ def _tree_text(metadata: dict[str, Any]) -> str:
 
 # A mapped load checks this many lengths of each Ragged, so that its cost has a bound.
 _LENGTHS_CHECKED = 2**20
+#: The "type" of each kind of wrapper in a file.
+_WRAPPERS = {"ragged": RAGGED, "masked": MASKED}
 
 
 def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -> Entry:
@@ -170,10 +167,10 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
         named = {} if type(tree) is PUBLIC["Batch"] else {"class": class_name(type(tree))}
         return {"type": "batch", **named, "fields": fields}
     if isinstance(tree, WrapperNode):
-        entry: Entry = {"type": "ragged" if isinstance(tree, RaggedNode) else "masked"}
+        entry: Entry = {"type": _type_of(kind_of(tree), path)}
         for key, child in tree.__dict__.items():
             entry[key] = encode_tree(child, writer, path, (*route, key))
-        fault = _fault(tree, None)  # Raw tree_map can make one that `load` would refuse.
+        fault = fault_in(tree)  # Raw tree_map can make one that `load` would refuse.
         if fault:
             raise ValueError(
                 f"Cannot save {show(path)}: {fault}. Change data with bt.apply, which, unlike "
@@ -188,6 +185,13 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
     if tree is None:
         return {"type": "none"}
     return _encode_leaf(tree, path, dotted(route) or "data", writer)
+
+
+def _type_of(kind: Kind, path: Path) -> str:
+    for name, known in _WRAPPERS.items():
+        if known is kind:
+            return name
+    raise unsupported(kind, "save", path)
 
 
 def _encode_leaf(leaf: Any, path: Path, name: str, writer: Writer) -> Entry:
@@ -212,11 +216,10 @@ def decode_tree(entry: Any, reader: Reader, path: Path = (), depth: int = 0) -> 
         return decode_objects(entry, path, reader)
     if kind == "batch":
         return _decode_batch(entry, reader, path, depth)
-    if kind in ("ragged", "masked"):
-        marker_name, make = ("lengths", make_ragged) if kind == "ragged" else ("valid", make_masked)
-        parts = [read(entry, key, dict) for key in ("values", marker_name)]
-        node = make(*[decode_tree(part, reader, path, depth + 1) for part in parts])
-        fault = _fault(node, _LENGTHS_CHECKED if reader.mapped else None)
+    if kind in _WRAPPERS:
+        parts = [read(entry, key, dict) for key in ("values", _WRAPPERS[kind].marker_name)]
+        node = _WRAPPERS[kind].make(*[decode_tree(x, reader, path, depth + 1) for x in parts])
+        fault = fault_in(node, _LENGTHS_CHECKED if reader.mapped else None)
         if fault:
             raise damaged(f"in {show(path)}, {fault}")
         return node
@@ -243,29 +246,3 @@ def _decode_batch(entry: Entry, reader: Reader, path: Path, depth: int) -> Tree:
             raise damaged(f"{show((*path, key))} is there twice")
         fields[key] = decode_tree(pair[1], reader, (*path, key), depth + 1)
     return make_batch(fields, batch_class(read(entry, "class", str)) if "class" in entry else None)
-
-
-def _fault(node: WrapperNode, limit: int | None) -> str | None:
-    """What is wrong with a Ragged or Masked, if anything. At most `limit` lengths are read."""
-    is_ragged = isinstance(node, RaggedNode)
-    marker = marker_of(node)
-    name, kinds = ("lengths", "iu") if is_ragged else ("valid", "b")
-    found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
-    if dtypes.kind(found) not in kinds:
-        return f"`{name}` is {found}, not {'integers' if is_ragged else 'booleans'}"
-    needed = shape_of(marker)
-    rank = len(needed) + is_ragged
-    for place in places(node.values, ("values",)):
-        shape = shape_of(place.leaf)
-        needed += shape[len(needed) : rank]  # The first leaf sets `max_len`.
-        if len(shape) < rank or shape[:rank] != needed:
-            axes = ", ".join(map(str, [*needed, "max_len"][:rank]))
-            return f"{show(place.path)} has shape {shape}, but must start with [{axes}]"
-    if not is_ragged:
-        return None
-    lengths = backends.host(marker).reshape(-1)[:limit]
-    low, high = int(lengths.min(initial=0)), int(lengths.max(initial=0))
-    width = needed[-1] if len(needed) == rank else high
-    if low < 0 or high > width:
-        return f"`lengths` holds {low if low < 0 else high}, but there is room for 0 to {width}"
-    return None

@@ -4,6 +4,7 @@ from typing import Any
 
 from jax import tree_util
 
+from .._ops.split import LazyRows
 from .._tree.engine import add_registrar, node_functions
 from .._tree.protocol import BatchNode, Node
 
@@ -20,3 +21,5 @@ def _register(cls: type[Node]) -> None:
 
 
 add_registrar(_register)
+_lazy_rows: Any = LazyRows  # It comes back as a plain list.
+tree_util.register_pytree_node(_lazy_rows, lambda rows: (list(rows), None), lambda _, x: list(x))

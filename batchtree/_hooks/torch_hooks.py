@@ -9,6 +9,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .._ops.convert import to_torch
 from .._ops.join import stack
+from .._ops.split import LazyRows, gathered
 from .._tree.engine import add_registrar, node_functions
 from .._tree.protocol import BatchNode, Node, StaticNode, static_key
 
@@ -56,8 +57,10 @@ def _load_static(text: str) -> tuple[Any, ...]:
 
 
 def _collate(rows: list[Node], *, collate_fn_map: Any = None) -> Any:
-    return to_torch(stack(rows))
+    tree = gathered(rows)
+    return to_torch(stack(rows) if tree is None else tree)
 
 
 add_registrar(_register)
+pytree.register_pytree_node(LazyRows, lambda rows: (list(rows), None), lambda rows, _: list(rows))
 default_collate_fn_map[Node] = _collate

@@ -2,21 +2,22 @@
 
 import copyreg
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from .._backends.dtypes import Shape
 from .._display.html import render_html
 from .._display.text import render_text
+from .._ops.arithmetic import binary, negate, torch_operator
 from .._ops.coerce import as_tree
 from .._ops.compare import are_equal
 from .._ops.convert import move_tree, pin_tree
 from .._ops.index import is_path, iterate_rows, read_path, select_rows
-from .._ops.map import binary, negate, torch_operator
+from .._ops.split import rows_at
 from .._tree.engine import add_class, flatten
 from .._tree.paths import all_paths, dotted, find
-from .._tree.protocol import Node, WrapperNode, marker_of
+from .._tree.protocol import Node, WrapperNode, kind_of, marker_of
 from .._tree.shapes import length_of, shared_shape
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -99,7 +100,9 @@ class Container(Frozen, abstract=True):
             >>> bt.Batch(obs=np.zeros((5, 2, 4)), reward=np.zeros((5, 2))).shape
             (5, 2)
         """
-        return shared_shape(marker_of(self) if isinstance(self, WrapperNode) else self)
+        if isinstance(self, WrapperNode):
+            return kind_of(self).batch_shape(marker_of(self))
+        return shared_shape(self)
 
     @method
     def to(self, device: Any = None, dtype: Any = None, non_blocking: bool = False) -> Self:
@@ -130,6 +133,12 @@ class Container(Frozen, abstract=True):
             return read_path(self, key)
         return select_rows(self, key)
 
+    def __getitems__(self, indices: Iterable[Any]) -> list[Self]:
+        """The rows for one minibatch of a DataLoader, whose default function gathers them once."""
+        if type(self).__getitem__ is not Container.__getitem__:  # A subclass makes its own rows.
+            return [self[i] for i in indices]
+        return rows_at(self, indices)
+
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         fix = f"bt.update(tree, {{{key!r}: ...}})" if is_path(key) else "bt.set_rows or bt.update"
         raise TypeError(_immutable(self, fix))
@@ -138,7 +147,7 @@ class Container(Frozen, abstract=True):
         raise TypeError(_immutable(self, "bt.drop, bt.update or an index of the rows to keep"))
 
     def __len__(self) -> int:
-        return length_of(self, flatten(self))
+        return length_of(flatten(self))
 
     def __iter__(self) -> Iterator[Self]:
         return iterate_rows(self)

@@ -4,14 +4,14 @@ import reprlib
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
-from .._tree.engine import flatten, map_leaves
-from .._tree.padding import Fill, broadcastable, fill_absent, leaf_for_markers, max_len, present_in
-from .._tree.paths import find, places, show
-from .._tree.protocol import PUBLIC, MaskedNode, RaggedNode, StaticNode, Tree, in_words, static_key
-from .._tree.shapes import disagreement, require_choice
+from .._tree.engine import map_leaves
+from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
+from .._tree.padding import Fill, broadcastable, fill_absent, present_in
+from .._tree.paths import find
+from .._tree.protocol import PUBLIC, StaticNode, WrapperNode, kind_of, static_key
+from .._tree.shapes import require_choice
 from .base import Container, Frozen
 
 
@@ -24,6 +24,13 @@ class _Wrapper(Container, abstract=True):
             is_field = "values" in self.__dict__ and find(self, (name,)) is not None
             hint = f" Read the field inside it with [{name!r}]." if is_field else ""
             raise AttributeError(f"A {type(self).__name__} has no attribute '{name}'.{hint}")
+
+
+def _initialize(node: WrapperNode, values: Any, marker: Any) -> None:
+    kind = kind_of(node)
+    node.__dict__["values"] = values = as_tree(values)
+    node.__dict__[kind.marker_name] = as_marker(kind, marker, values)
+    check_new(node)
 
 
 class Ragged(_Wrapper, RaggedNode):
@@ -44,19 +51,7 @@ class Ragged(_Wrapper, RaggedNode):
     """
 
     def __init__(self, values: Any, lengths: Any) -> None:
-        values = as_tree(values)
-        lengths = _as_marker(lengths, values, "lengths", "int64")
-        _require_batch_shape(values, shape_of(lengths), "lengths", 1)
-        self.__dict__["values"] = values
-        self.__dict__["lengths"] = lengths
-        if not backends.is_traced(lengths):
-            known, width = backends.host(lengths), max_len(self)
-            bad = known[(known < 0) | (known > width)]
-            if bad.size:
-                raise ValueError(
-                    f"`lengths` holds {bad[0]}, but `values` has room for 0 to {width} items. "
-                    "Correct the lengths, or build the Ragged with bt.pad."
-                )
+        _initialize(self, values, lengths)
 
     @property
     def max_len(self) -> int:
@@ -124,11 +119,7 @@ class Masked(_Wrapper, MaskedNode):
     """
 
     def __init__(self, values: Any, valid: Any) -> None:
-        values = as_tree(values)
-        valid = _as_marker(valid, values, "valid", "bool")
-        _require_batch_shape(values, shape_of(valid), "valid", 0)
-        self.__dict__["values"] = values
-        self.__dict__["valid"] = valid
+        _initialize(self, values, valid)
 
     def dense(self, fill: Any = 0) -> tuple[Any, Any]:
         """`(values, valid)`, with `fill` (a scalar, or `{path: scalar}`) in the absent rows.
@@ -141,38 +132,6 @@ class Masked(_Wrapper, MaskedNode):
 
 
 PUBLIC["Ragged"], PUBLIC["Masked"] = Ragged, Masked
-
-
-def _as_marker(marker: Any, values: Tree, name: str, dtype: str) -> Array:
-    if not backends.is_array(marker):
-        if not isinstance(marker, (list, tuple, range, int, float)):
-            raise TypeError(f"`{name}` must be an array or a list, got {in_words(marker)}.")
-        marker = backends.to_library_of(marker, leaf_for_markers(values))
-        if 0 in marker.shape:
-            return backends.of(marker).astype(marker, dtype)
-    found = backends.dtype_name(marker)
-    if dtypes.kind(found) == "u" and dtype != "bool":  # Unsigned lengths would wrap in sums.
-        return backends.of(marker).astype(marker, dtype)
-    if dtypes.kind(found) != dtypes.kind(dtype):
-        wanted = "booleans" if dtype == "bool" else "integers"
-        raise TypeError(f"`{name}` must hold {wanted}, got dtype {found}. Cast it first.")
-    return marker
-
-
-def _require_batch_shape(values: Tree, shape: tuple[int, ...], name: str, list_axes: int) -> None:
-    rank = len(shape)
-    for place in places(values):
-        own = shape_of(place.leaf)
-        if own[:rank] != shape or len(own) < rank + list_axes:
-            needed = ", ".join([*map(str, shape), *["max_len"] * list_axes, "..."])
-            raise ValueError(
-                f"`{name}` has shape {shape}, but {show(('values', *place.path))} has "
-                f"{'shape' if place.marks is None else 'batch shape'} {own}. "
-                f"Give the values the shape [{needed}]."
-            )
-    leaves = flatten(values).leaves
-    if list_axes and any([leaf.shape[rank] != leaves[0].shape[rank] for leaf in leaves]):
-        raise disagreement(values, rank, "Pad every field to one width, or use bt.pad.")
 
 
 _BOUNDED = reprlib.Repr()

@@ -14,25 +14,22 @@ from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
 from .._tree.casting import as_objects, same_values
 from .._tree.engine import flatten, map_leaves
-from .._tree.padding import collapsed, is_untyped, keep_present, max_len, present_in, resized_values
+from .._tree.kinds import MASKED, Kind, MaskedNode, collapsed
+from .._tree.padding import keep_present, present_in
 from .._tree.paths import dotted
 from .._tree.protocol import (
-    MaskedNode,
     Path,
-    RaggedNode,
     Tree,
     children_of,
     field_names,
     in_words,
     is_constant,
     is_leaf,
-    make_masked,
     marker_of,
-    rewrap,
 )
 from .._tree.shapes import row_count
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
-from .._tree.walks import pairing_key
+from .._tree.walks import is_kind, leading_kind, pairing_key
 from .coerce import as_tree
 
 _SHOWN = 40
@@ -156,12 +153,13 @@ class _Comparer:
         self.has_rows = has_rows
 
     def run(self, a: Tree, b: Tree, path: Path, present: Array) -> Iterator[Difference]:
-        if isinstance(a, MaskedNode) or isinstance(b, MaskedNode):
-            yield from self._wrappers(_as_masked(a, b), _as_masked(b, a), path, present)
-        elif pairing_key(a) != pairing_key(b) or _field_names_differ(a, b):
+        kind = leading_kind([a, b])
+        if kind is not None:
+            a, b = _adopted(kind, a, b), _adopted(kind, b, a)
+        if pairing_key(a) != pairing_key(b) or _field_names_differ(a, b):
             yield Difference(dotted(path), "structure", f"{in_words(a)} vs {in_words(b)}")
-        elif isinstance(a, RaggedNode):
-            yield from self._wrappers(a, b, path, present)
+        elif kind is not None:
+            yield from self._wrappers(kind, a, b, path, present)
         elif is_leaf(a):
             yield from self._leaves(a, b, path, present, "values")
         elif not is_constant(a):
@@ -173,19 +171,18 @@ class _Comparer:
                     side = "first" if key in left else "second"
                     yield Difference(dotted((*path, key)), "missing", f"only in the {side}")
 
-    def _wrappers(self, a: Any, b: Any, path: Path, present: Array) -> Iterator[Difference]:
-        is_ragged = isinstance(a, RaggedNode)
-        left, right = marker_of(a), marker_of(b)
-        yield from self._leaves(left, right, path, present, "lengths" if is_ragged else "valid")
-        if left.shape != right.shape or is_untyped(a) or is_untyped(b):
+    def _wrappers(
+        self, kind: Kind, a: Any, b: Any, path: Path, present: Array
+    ) -> Iterator[Difference]:
+        left, right = kind.counts(marker_of(a)), kind.counts(marker_of(b))
+        yield from self._leaves(
+            left, right, path, present, "lengths" if kind.holds_lists else "valid"
+        )
+        if left.shape != right.shape or kind.is_untyped(a) or kind.is_untyped(b):
             return
         # Only rows whose markers agree have items that can be paired.
-        joint = rewrap(a, a.values, np.where(left == right, left, np.zeros((), left.dtype)))
-        if is_ragged:
-            width = min(max_len(a), max_len(b))
-            joint = rewrap(a, resized_values(a, width), joint.lengths)
-            b = rewrap(b, resized_values(b, width), right)
-        yield from self.run(joint.values, b.values, path, present_in(joint, present))
+        a, b = kind.cut_alike(a, b, left == right)
+        yield from self.run(a.values, b.values, path, present_in(a, present))
 
     def _leaves(
         self, a: Array, b: Array, path: Path, present: Array, kind: str
@@ -249,11 +246,10 @@ def _field_names_differ(a: Tree, b: Tree) -> bool:
     return len({field_names(a), field_names(b)} - {None}) > 1
 
 
-def _as_masked(tree: Tree, other: Tree) -> MaskedNode:
-    """`tree` as a Masked like `other`: a plain one is all valid, and None all absent."""
-    if isinstance(tree, MaskedNode):
+def _adopted(kind: Kind, tree: Tree, other: Tree) -> Tree:
+    """`tree` as a wrapper of the kind that it or `other` has. None is a Masked of absent rows."""
+    if kind is MASKED and isinstance(tree, MaskedNode):
         return collapsed(tree)
-    leaves = flatten(tree).leaves
-    shape = leaves[0].shape[: other.valid.ndim] if leaves else other.valid.shape
-    masked: MaskedNode = make_masked(tree, np.full(shape, tree is not None))
-    return masked
+    if kind is MASKED and tree is None:
+        return MASKED.make(None, np.zeros_like(other.valid))
+    return tree if is_kind(tree, kind) else kind.adopt(tree, other)

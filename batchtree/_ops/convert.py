@@ -9,9 +9,9 @@ from .. import _backends as backends
 from .._backends import dtypes
 from .._backends.dtypes import Array
 from .._tree.casting import cast_exactly, is_python_number
-from .._tree.engine import flatten, map_leaves, rebuild, traits_of
+from .._tree.engine import flatten, map_leaves, places_of, rebuild, traits_of
 from .._tree.padding import Fill, fill_absent
-from .._tree.paths import places, show
+from .._tree.paths import show
 from .._tree.protocol import Path, Tree
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
 from .coerce import as_tree, keeps_type
@@ -95,13 +95,14 @@ def _float_name(dtype: Any) -> str | None:
 def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array]) -> Tree:
     """`convert(leaf, target dtype, path)` for each numeric leaf. Others pass through."""
     float_name = _float_name(dtype)
-    leaves = []
-    for place in places(tree):
-        name = backends.dtype_name(place.leaf)
-        target = float_name if float_name and dtypes.kind(name) == "f" else name
-        is_number = dtypes.is_number(name)
-        leaves.append(convert(place.leaf, target, place.path) if is_number else place.leaf)
-    return rebuild(flatten(tree), leaves)
+    flat, leaves = flatten(tree), []
+    for place, leaf in zip(places_of(flat), flat.leaves):
+        name = backends.dtype_name(leaf)
+        kind = dtypes.kind(name)
+        if kind in "biufc":
+            leaf = convert(leaf, float_name if float_name and kind == "f" else name, place.path)
+        leaves.append(leaf)
+    return rebuild(flat, leaves, flat.length)
 
 
 def _on_host(leaf: Any, path: Path) -> Array:

@@ -1,26 +1,21 @@
 """Adding, picking, renaming and merging fields. The leaves are shared, never copied."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._tree.engine import flatten
-from .._tree.padding import (
-    align_wrappers,
-    inner_shape,
-    keep_present,
-    max_len,
-    require_leading,
-    resized_values,
-)
+from .._tree.engine import flatten, places_of, shapes_of
+from .._tree.kinds import MaskedNode, RaggedNode, max_len, require_same_lengths, resized_values
+from .._tree.padding import keep_present
 from .._tree.paths import (
     PathLike,
+    child_at,
     dotted,
     find,
     is_under,
     match_key,
-    places,
+    parts_of,
     resolve,
     show,
     splits,
@@ -28,31 +23,31 @@ from .._tree.paths import (
 )
 from .._tree.protocol import (
     BatchNode,
-    MaskedNode,
+    Key,
     Path,
-    RaggedNode,
-    Sentinel,
     Tree,
     WrapperNode,
     children_of,
     in_words,
     is_keyless,
     is_leaf,
+    kind_of,
     make_batch,
     make_tuple,
-    map_children,
     marker_of,
     rewrap,
     with_children,
 )
-from .._tree.shapes import require_equal_lengths, row_count
-from .._tree.walks import model_container
+from .._tree.shapes import require_equal_lengths, require_leading, row_count
+from .._tree.walks import map_tree, model_container
 from .coerce import as_tree, fields_of, keeps_type, plain_key
 from .index import read_keys
-from .map import Where, leaf_test, require_same_lengths
+from .map import Where, leaf_test
 
 
-def _with_fields(tree: Any, function: str) -> Tree:
+def _tree_with_fields(tree: Any, function: str) -> Tree:
+    if isinstance(tree, BatchNode):
+        return tree
     tree = as_tree(tree)
     if children_of(unwrapped(tree)) is None:
         raise TypeError(
@@ -77,7 +72,7 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     """
     if data is None and isinstance(b, BatchNode) and _are_columns_of(b, fields):
         return make_batch({**b.__dict__, **fields}, type(b))
-    tree = _with_fields(b, "update")
+    tree = _tree_with_fields(b, "update")
     given = {} if data is None else fields_of(data)
     if given is None:
         raise TypeError(f"update takes a mapping of paths to values, got {in_words(data)}.")
@@ -85,12 +80,14 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     rows = row_count(flat) if flat.leaves else None
     if isinstance(data, BatchNode):  # Its keys are literal.
         given = {(key,): value for key, value in given.items()}
+    edits = _Edits(tree)
     for path, value in [*given.items(), *fields.items()]:
-        keys = keys_for_writing(tree, path)
+        keys = edits.keys_for(path)
         value = as_tree(value, keys)
         if rows is not None:
             _require_rows(value, rows, keys)
-        tree = with_field(tree, keys, value)
+        edits.pending[keys] = value
+    tree = edits.applied()
     if not flat.leaves:
         require_equal_lengths(tree, [tree], "Give every field the same rows, or use bt.merge.")
     return tree
@@ -116,11 +113,11 @@ def _are_columns_of(batch: BatchNode, fields: dict[str, Any]) -> bool:
 
 
 def _require_rows(value: Tree, rows: int, path: Path) -> None:
-    for place in places(value, path):
-        shape = shape_of(place.leaf)
+    for i, shape in enumerate([shape_of(value)] if is_leaf(value) else shapes_of(flatten(value))):
         if len(shape) == 0 or shape[0] != rows:
+            name = show((*path, *places_of(flatten(value))[i].path))
             raise ValueError(
-                f"{show(place.path)} {f'has {shape[0]} rows' if shape else 'is a scalar'}, but the "
+                f"{name} {f'has {shape[0]} rows' if shape else 'is a scalar'}, but the "
                 f"batch has {rows} rows. Give it a value for each row, hold one value for all in "
                 "bt.Static, or use bt.merge if the batch is one record."
             )
@@ -134,19 +131,8 @@ def select(b: Any, *paths: PathLike) -> Any:
         >>> bt.tree_paths(bt.select(b, "obs.pos", "reward"))
         [('obs', 'pos'), ('reward',)]
     """
-    tree = _with_fields(b, "select")
-    wanted = [resolve(tree, path) for path in paths]
-
-    def keeps(path: Path, part: Tree) -> bool | None:
-        if is_under(path, wanted):
-            return True
-        return None if any([keys[: len(path)] == path for keys in wanted]) else False
-
-    return _or_empty(keep_parts(tree, keeps))
-
-
-def _or_empty(tree: Tree) -> Tree:
-    return make_batch({}) if tree is NOTHING else tree
+    tree = _tree_with_fields(b, "select")
+    return _only(tree, [resolve(tree, path) for path in paths])
 
 
 def drop(b: Any, *paths: PathLike) -> Any:
@@ -156,10 +142,8 @@ def drop(b: Any, *paths: PathLike) -> Any:
         >>> list(bt.drop(bt.Batch(obs=[1], info={"t": [2]}), "info").keys())
         ['obs']
     """
-    tree = _with_fields(b, "drop")
-    for keys in [_field_keys(tree, path) for path in paths]:
-        tree = without(tree, keys)
-    return tree
+    tree = _tree_with_fields(b, "drop")
+    return _without(tree, _as_branches([_field_keys(tree, path) for path in paths]))
 
 
 def _field_keys(tree: Tree, path: PathLike) -> Path:
@@ -180,36 +164,42 @@ def rename(b: Any, mapping: Mapping[Any, PathLike]) -> Any:
         >>> bt.tree_paths(bt.rename(b, {"rew": "reward", "pos": "obs.pos"}))
         [('obs', 'pos'), ('reward',)]
     """
-    source = _with_fields(b, "rename")
+    source = _tree_with_fields(b, "rename")
     moves = [(_field_keys(source, old), new) for old, new in mapping.items()]
-    tree = source
-    for i, (keys, _) in enumerate(moves):
-        if any([j != i and is_under(keys, [other]) for j, (other, _) in enumerate(moves)]):
+    sources: dict[Path, int] = {}
+    for keys, _ in moves:
+        sources[keys] = sources.get(keys, 0) + 1
+    for keys, _ in moves:
+        if sources[keys] > 1 or is_under(keys[:-1], sources):
             raise ValueError(
                 f"{show(keys)} is renamed twice, or along with its parent. Use two calls."
             )
-        tree = without(tree, keys)
+    edits = _Edits(_without(source, _as_branches(list(sources))))
+    parents: set[Path] = set()
     for keys, new in moves:
-        target = keys_for_writing(tree, new)
-        blocked = [target[:n] for n in range(1, len(target) + 1) if _is_taken(tree, target, n)]
-        if blocked:
+        target = edits.keys_for(new)
+        prefixes = [target[:n] for n in range(1, len(target) + 1)]
+        blocked = [prefix for prefix in prefixes if _is_taken(edits.tree, prefix, target)]
+        if blocked or target in parents:
             raise ValueError(
-                f"{show(keys)} cannot become {show(new)}, as {show(blocked[0])} is taken. Choose "
-                "another name, or drop that field first."
+                f"{show(keys)} cannot become {show(new)}, as {show([*blocked, target][0])} is "
+                "taken. Choose another name, or drop that field first."
             )
-        tree = with_field(tree, target, read_keys(source, keys))
+        parents.update(prefixes[:-1])
+        edits.pending[target] = read_keys(source, keys)
+    tree = edits.applied()
     # A swap passes through a state without the declared fields, which loses the class.
     return make_batch(tree.__dict__, type(source)) if isinstance(tree, BatchNode) else tree
 
 
-def _is_taken(tree: Tree, target: Path, depth: int) -> bool:
-    """Whether the first `depth` keys of `target` name something that writing there would lose."""
-    keys = find(tree, target[:depth])
+def _is_taken(tree: Tree, prefix: Path, target: Path) -> bool:
+    """Whether this prefix of `target` names something that writing there would lose."""
+    keys = find(tree, prefix)
     if keys is None:
         return False
     part = unwrapped(read_keys(tree, keys))
     is_hole = part is None and isinstance(keys[-1], int)
-    return not is_hole and (depth == len(target) or children_of(part) is None)
+    return not is_hole and (prefix == target or children_of(part) is None)
 
 
 def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
@@ -221,7 +211,7 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
         >>> bt.to_dict(bt.Batch(obs={"pos": [1]}), flat=True)
         {'obs.pos': array([1])}
     """
-    tree = fields_outermost(_with_fields(b, "to_dict"))
+    tree = fields_outermost(_tree_with_fields(b, "to_dict"))
     children = children_of(tree) or {}
     if not flat:
         return {str(key): _as_dicts(child) for key, child in children.items()}
@@ -263,22 +253,16 @@ def partition(b: Any, where: Where) -> tuple[Any, Any]:
         >>> list(numbers.keys()), list(text.keys())
         (['x'], ['name'])
     """
-    tree = _with_fields(b, "partition")
+    tree = _tree_with_fields(b, "partition")
     test = leaf_test(tree, where)
-    picked = {
-        place.path: test(place.path, place.leaf) for place in places(tree) if place.marks is None
-    }
-
-    def is_picked(path: Path, part: Tree) -> bool | None:
-        if children_of(unwrapped(part)):
-            return None
-        return picked[path] if path in picked else not callable(where) and test(path, part)
-
-    def is_left(path: Path, part: Tree) -> bool | None:
-        verdict = is_picked(path, part)
-        return None if verdict is None else not verdict
-
-    return _or_empty(keep_parts(tree, is_picked)), _or_empty(keep_parts(tree, is_left))
+    picked: list[Path] = []
+    left: list[Path] = []
+    for path, part in parts_of(tree):
+        end = unwrapped(part)
+        if not children_of(end):
+            is_picked = (is_leaf(end) or not callable(where)) and test(path, end)
+            (picked if is_picked else left).append(path)
+    return _only(tree, picked), _only(tree, left)
 
 
 def merge(*batches: Any) -> Any:
@@ -291,12 +275,12 @@ def merge(*batches: Any) -> Any:
         >>> bt.to_dict(step)
         {'obs': {'pos': 1, 'vel': 2}, 't': 1}
     """
-    trees = [_with_fields(batch, "merge") for batch in batches]
+    trees = [_tree_with_fields(batch, "merge") for batch in batches]
     # Batch() adds nothing, and would open up a Ragged or replace a tuple.
     trees = [t for t in trees if not is_keyless(t)] or [make_batch({})]
     tree = trees[0]
     for other in trees[1:]:
-        tree = merged(tree, other)
+        tree = _merged(tree, other)
     return tree
 
 
@@ -324,40 +308,74 @@ def is_empty(b: Any, recurse: bool = False) -> bool:
     return not flatten(tree).leaves if recurse else children_of(tree) == {}
 
 
-#: What `keep_parts` gives for a tree of which nothing is kept.
-NOTHING = Sentinel()
+#: For each key that some paths start with, the same for their rests; None where one ends.
+Branches: TypeAlias = dict[Key, Any]
 
 
-def keep_parts(tree: Tree, keeps: Callable[[Path, Tree], bool | None], path: Path = ()) -> Tree:
-    """The parts for which `keeps` is true. It answers None to be asked about their children."""
-    verdict = keeps(path, tree)
-    if verdict is not None:
-        return tree if verdict else NOTHING
+def _as_branches(paths: list[Path]) -> Branches:
+    root: Branches = {}
+    for keys in paths:
+        branches: Branches | None = root
+        for key in keys[:-1]:
+            branches = None if branches is None else branches.setdefault(key, {})
+        if branches is not None:
+            branches[keys[-1]] = None
+    return root
+
+
+def _only(tree: Tree, paths: list[Path]) -> Tree:
+    """The parts at these paths, in their places."""
+    if () in paths:
+        return tree
+    return _pruned(tree, _as_branches(paths)) if paths else make_batch({})
+
+
+def _pruned(tree: Tree, kept: Branches) -> Tree:
     if isinstance(tree, WrapperNode):
-        values = keep_parts(tree.values, keeps, path)
-        return NOTHING if values is NOTHING else rewrap(tree, values, marker_of(tree))
-    children = children_of(tree) or {}
-    kept = {key: keep_parts(child, keeps, (*path, key)) for key, child in children.items()}
-    kept = {key: child for key, child in kept.items() if child is not NOTHING}
-    return with_children(tree, kept) if kept else NOTHING
+        return rewrap(tree, _pruned(tree.values, kept), marker_of(tree))
+    children, fields = children_of(tree) or {}, {}
+    for key, below in kept.items():
+        fields[key] = children[key] if below is None else _pruned(children[key], below)
+    return with_children(tree, fields)
 
 
-def without(tree: Tree, keys: Path) -> Tree:
-    """The tree without the field at `keys`. Its parent stays, even if it is left empty."""
+def _without(tree: Tree, dropped: Branches) -> Tree:
+    """The tree without some fields. Their parents stay, even if they are left empty."""
     if isinstance(tree, WrapperNode):
-        return rewrap(tree, without(tree.values, keys), marker_of(tree))
-    children = dict(children_of(tree) or {})
-    if len(keys) == 1:
-        children.pop(keys[0], None)
-    elif children.get(keys[0]) is not None:
-        children[keys[0]] = without(children[keys[0]], keys[1:])
-    return with_children(tree, children)
+        return rewrap(tree, _without(tree.values, dropped), marker_of(tree))
+    fields = dict(children_of(tree) or {})
+    for key, below in dropped.items():
+        if below is None:
+            del fields[key]
+        else:
+            fields[key] = _without(fields[key], below)
+    return with_children(tree, fields)
 
 
-def keys_for_writing(tree: Tree, path: PathLike) -> Path:
+class _Edits:
+    """Fields to set, as if one after another. They are gathered, so that the cost is linear."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.pending: dict[Path, Tree] = {}
+
+    def keys_for(self, path: PathLike) -> Path:
+        keys = _keys_for_writing(self.tree, path)
+        if self.pending and is_under(keys, self.pending):  # It leads into a value set just now.
+            keys = _keys_for_writing(self.applied(), path)
+        return keys
+
+    def applied(self) -> Tree:
+        self.tree, self.pending = with_fields(self.tree, list(self.pending.items())), {}
+        return self.tree
+
+
+def _keys_for_writing(tree: Tree, path: PathLike) -> Path:
     """The keys of a path that need not exist yet. Existing keys win, dots and all."""
     if path == ():
         return ()
+    if type(path) is str and "." not in path and isinstance(tree, BatchNode):
+        return (path,)
     found = find(tree, path)
     if found:
         return found
@@ -366,35 +384,51 @@ def keys_for_writing(tree: Tree, path: PathLike) -> Path:
     for head, rest in ways:
         key = match_key(container, head)
         if key is not None:
-            return (key, *keys_for_writing((children_of(container) or {})[key], rest))
+            return (key, *_keys_for_writing(child_at(container, key), rest))
     head, rest = ways[-1]
-    return (head, *keys_for_writing(None, rest))
+    return (head, *_keys_for_writing(None, rest))
 
 
-def with_field(tree: Tree, keys: Path, value: Tree, path: Path = ()) -> Tree:
-    """The tree with `value` at `keys`."""
-    if not keys:
-        return value
+def with_fields(tree: Tree, edits: list[tuple[Path, Tree]], path: Path = ()) -> Tree:
+    """The tree with each value at its keys. The later of two wins."""
+    below: list[tuple[Path, Tree]] = []
+    for keys, value in edits:
+        if keys:
+            below.append((keys, value))
+        else:
+            tree, below = value, []
+    if not below:
+        return tree
     if isinstance(tree, WrapperNode):
-        inner = _as_values_of(tree, value, (*path, *keys))
-        return rewrap(tree, with_field(tree.values, keys, inner, path), marker_of(tree))
+        inner = [(keys, _as_values_of(tree, value, (*path, *keys))) for keys, value in below]
+        return rewrap(tree, with_fields(tree.values, inner, path), marker_of(tree))
     tree = make_batch({}) if tree is None else tree
-    children, key = children_of(tree), keys[0]
-    if children is None or (isinstance(tree, (tuple, list)) and key not in children):
-        raise TypeError(
-            f"{show((*path, *keys))} cannot be set, as {show(path)} is {in_words(tree)}. Replace "
-            f"{show(path)} whole."
-        )
-    if key not in children:
-        key = plain_key(key, path)
-    child = with_field(children.get(key), keys[1:], value, (*path, key))
-    return with_children(tree, {**children, key: child})
+    children = children_of(tree)
+    by_key: dict[Key, list[tuple[Path, Tree]]] = {}
+    for keys, value in below:
+        if children is None or (isinstance(tree, (tuple, list)) and keys[0] not in children):
+            raise TypeError(
+                f"{show((*path, *keys))} cannot be set, as {show(path)} is {in_words(tree)}. "
+                f"Replace {show(path)} whole."
+            )
+        key = keys[0] if keys[0] in children else plain_key(keys[0], path)
+        by_key.setdefault(key, []).append((keys[1:], value))
+    fields = dict(children or {})
+    for key, own in by_key.items():
+        fields[key] = with_fields(fields.get(key), own, (*path, key))
+    return with_children(tree, fields)
 
 
 def _as_values_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
     """`value` in the form that lies inside `node`."""
-    if children_of(value) is not None:
-        return map_children(lambda key, x: _as_values_of(node, x, (*path, key)), value)
+
+    def inside(part: Tree, path: Path) -> Tree:
+        return _as_value_of(node, part, path)
+
+    return map_tree(value, path, wrapper=inside, leaf=inside)
+
+
+def _as_value_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
     marker = marker_of(node)
     if isinstance(value, WrapperNode) and shape_of(marker_of(value)) == shape_of(marker):
         if isinstance(node, RaggedNode) and isinstance(value, RaggedNode):
@@ -410,7 +444,7 @@ def _as_values_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
                     "they would be lost. Put the field beside the Masked instead."
                 )
     fix = "Pass a value with the same lengths or validity, or an array of the padded shape."
-    require_leading(value, inner_shape(node), path, fix)
+    require_leading(value, kind_of(node).item_shape(node), path, fix)
     return value
 
 
@@ -431,7 +465,7 @@ def fields_outermost(tree: Tree) -> Tree:
     return with_children(inner, {key: read_keys(tree, (key,)) for key in children})
 
 
-def merged(old: Tree, new: Tree, in_tuple: bool = False) -> Tree:
+def _merged(old: Tree, new: Tree, *, in_tuple: bool = False) -> Tree:
     """`new` laid over `old`, at every depth."""
     if in_tuple and new is None:  # The hole that `partition` or `select` left in a tuple.
         return old
@@ -439,12 +473,12 @@ def merged(old: Tree, new: Tree, in_tuple: bool = False) -> Tree:
         return new
     are_wrapped_alike = isinstance(old, WrapperNode) and type(old) is type(new)
     if are_wrapped_alike and _same_marker(marker_of(old), marker_of(new)):
-        old, new = align_wrappers([old, new], ())
-        return rewrap(new, merged(old.values, new.values), marker_of(new))
+        old, new = kind_of(old).align([old, new], ())
+        return rewrap(new, _merged(old.values, new.values), marker_of(new))
     old, new = fields_outermost(old), fields_outermost(new)
     children = dict(children_of(old) or {})
     for key, child in (children_of(new) or {}).items():
-        children[key] = merged(children.get(key), child, isinstance(new, tuple))
+        children[key] = _merged(children.get(key), child, in_tuple=isinstance(new, tuple))
     return with_children(model_container([old, new]), children)
 
 

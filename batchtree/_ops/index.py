@@ -7,24 +7,32 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
+from .._backends import FastBackend, dtypes, shape_of
 from .._backends.dtypes import Array, Shape
-from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
-from .._tree.padding import collapsed
-from .._tree.paths import PathLike, resolve
+from .._tree.engine import Flat, flatten, rebuild, shapes_of, traits_of
+from .._tree.kinds import MaskedNode, collapsed
+from .._tree.paths import PathLike, child_at, resolve
 from .._tree.protocol import (
-    MaskedNode,
     Node,
     Path,
     Tree,
     WrapperNode,
-    children_of,
     is_constant,
+    kind_of,
     marker_of,
     rewrap,
 )
-from .._tree.shapes import as_int, axis_sizes, common_rank, length_of, positive_axis, require_rank
+from .._tree.shapes import (
+    as_int,
+    axis_sizes,
+    common_rank,
+    length_of,
+    positive_axis,
+    require_rank,
+    require_row_leaves,
+)
 from .._tree.tracing import may_break_graph, untraceable
+from .._tree.walks import map_tree
 from .coerce import as_tree, keeps_type
 
 
@@ -54,25 +62,30 @@ _BLOCK = 256
 def select_rows(tree: Tree, idx: Any) -> Tree:
     flat = flatten(tree)
     cls = type(idx)
+    if not flat.plan.keeps_rows:
+        return _select_generally(tree, flat, idx)
     if cls is slice and (idx.step is None or idx.step > 0) and flat.leaves:
         if flat.length is None:
-            length_of(tree, flat)
+            length_of(flat)
         leaves = _each_at(flat, idx)
         return rebuild(flat, leaves, leaves[0].shape[0], flat.traits)
     traits = flat.traits or traits_of(flat)
-    backend = traits[0]
-    if backend is not None and cls is not tuple and idx is not None and idx is not Ellipsis:
-        length = length_of(tree, flat) if flat.length is None else flat.length
-        if cls is int:
-            if -length <= idx < length:
-                return rebuild(flat, _each_at(flat, idx), None, traits)
-        else:
-            if flat.suits_take is None:
-                flat.suits_take = flat.cached and backend.suit_take(flat.leaves)
-            taken = backend.take_rows(flat.leaves, idx, flat.suits_take)
+    if traits[0] is not None and cls is not tuple and idx is not None and idx is not Ellipsis:
+        length = length_of(flat) if flat.length is None else flat.length
+        if cls is not int:
+            taken = _taken(flat, traits[0], idx)
             if taken is not None:
                 return rebuild(flat, taken, idx.shape[0], traits)
+        elif -length <= idx < length:
+            return rebuild(flat, _each_at(flat, idx), None, traits)
     return _select_generally(tree, flat, idx)
+
+
+def _taken(flat: Flat, backend: FastBackend, rows: Any) -> list[Array] | None:
+    """The back end's own gather, which checks its indices; None if it does not take `rows`."""
+    if flat.suits_take is None:
+        flat.suits_take = flat.plan.is_cached and backend.suit_take(flat.leaves)
+    return backend.take_rows(flat.leaves, rows, flat.suits_take)
 
 
 def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
@@ -85,18 +98,42 @@ def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
 
 @may_break_graph
 def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
-    selection = Selection(tree, flat, idx)
+    selection = Selection(flat, idx)
     if selection.traced_mask is not None:
         raise traced_mask_error()
-    arrays = [backends.as_array(leaf) for leaf in flat.leaves]
-    return rebuild(flat, [backends.of(x).index(x, selection.parts_for(x)) for x in arrays])
+    parts, traits = selection.parts, traits_of(flat)
+    if not flat.plan.keeps_rows:
+        return _select_by_kind(tree, selection)
+    # A mask, a list and negative positions have all become one array of positions by now.
+    is_gather = len(parts) == 1 and isinstance(parts[0], np.ndarray)
+    taken = _taken(flat, traits[0], parts[0]) if traits[0] and is_gather else None
+    if taken is not None:
+        return rebuild(flat, taken, len(parts[0]), traits)
+    return rebuild(flat, [selection.pick(leaf) for leaf in flat.leaves])
+
+
+def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
+    """For a tree in which some leaves lack the rows, so that each wrapper must take its own."""
+    idx = selection.parts[0] if len(selection.parts) == 1 else tuple(selection.parts)
+    return map_tree(
+        tree,
+        wrapper=lambda node, path: kind_of(node).take(node, idx, select_rows),
+        leaf=lambda leaf, path: selection.pick(leaf),
+    )
+
+
+def present_items(node: WrapperNode, known: Array) -> Tree:
+    """The items of a wrapper end to end, without padding, given its marker on the host."""
+    if not flatten(node.values).leaves:
+        return node.values
+    return select_rows(node.values, kind_of(node).item_index(node, known))
 
 
 def iterate_rows(tree: Tree) -> Iterator[Tree]:
     """The rows, one by one. A record is refused at once, not at the first step."""
     flat = flatten(tree)
-    length = length_of(tree, flat)
-    if traits_of(flat)[0] is None:
+    length = length_of(flat)
+    if traits_of(flat)[0] is None or not flat.plan.keeps_rows:
         return (_select_generally(tree, flat, i) for i in range(length))
     return (
         rebuild(flat, row, None, flat.traits)
@@ -121,7 +158,7 @@ def read_keys(tree: Tree, keys: Path) -> Tree:
     if not keys:
         return tree
     if not isinstance(tree, WrapperNode):
-        return read_keys((children_of(tree) or {})[keys[0]], keys[1:])
+        return read_keys(child_at(tree, keys[0]), keys[1:])
     inner = read_keys(tree.values, keys)
     if is_constant(inner):
         return inner
@@ -139,26 +176,28 @@ class Selection:
     and not negative. A traced boolean mask has no such form, and is kept as `traced_mask`.
     """
 
-    def __init__(self, tree: Tree, flat: Flat, idx: Any) -> None:
+    def __init__(self, flat: Flat, idx: Any) -> None:
         like = flat.leaves[0] if flat.leaves else None
         given = [_normal(part, like) for part in (idx if isinstance(idx, tuple) else (idx,))]
-        given, skipped = _without_ellipsis(tree, flat, given)
+        given, skipped = _without_ellipsis(flat, given)
         #: How many leading axes the index consumes.
         self.rank = sum([_axes_taken(part) for part in given])
         indexed = [axis for axis in range(self.rank) if axis not in skipped]
-        axis_sizes(tree, flat, indexed, IndexError)
-        self._sizes = shape_of(like)[: self.rank] if flat.leaves else (0,) * self.rank
+        axis_sizes(flat, indexed, IndexError)
+        self._sizes = shapes_of(flat)[0][: self.rank] if flat.leaves else (0,) * self.rank
+        #: The index, if it is one boolean mask.
+        self.mask = given[0] if len(given) == 1 and _is_mask(given[0]) else None
         self.traced_mask: Array | None = None
         self.parts: list[Any] = []
         self._by_device: dict[Any, tuple[Any, ...]] = {}
         axis = 0
         for part in given:
-            self._add(part, axis, len(given) == 1)
+            self._add(part, axis)
             axis += _axes_taken(part)
         self._check_broadcast()
         self._idx = idx
 
-    def _add(self, part: Any, axis: int, is_alone: bool) -> None:
+    def _add(self, part: Any, axis: int) -> None:
         if part is None or isinstance(part, slice):
             self.parts.append(part)
         elif not backends.is_array(part):
@@ -175,7 +214,7 @@ class Selection:
                 )
             if not backends.is_traced(part):
                 self.parts += part.nonzero()
-            elif is_alone:
+            elif part is self.mask:
                 self.traced_mask = part
             else:
                 raise traced_mask_error()
@@ -197,13 +236,16 @@ class Selection:
 
     def parts_for(self, leaf: Array) -> tuple[Any, ...]:
         """The parts, with their arrays in the library and on the device of `leaf`."""
-        backend = backends.of(leaf)
-        key = str(leaf.device) if backend.NAME == "torch" else backend.NAME
+        key = backends.location(leaf)
         if key not in self._by_device:
             self._by_device[key] = tuple(
                 [backends.to_library_of(p, leaf) if backends.is_array(p) else p for p in self.parts]
             )
         return self._by_device[key]
+
+    def pick(self, leaf: Any) -> Array:
+        leaf = backends.as_array(leaf)
+        return backends.of(leaf).index(leaf, self.parts_for(leaf))
 
     def shape(self, leaf: Array) -> Shape:
         """The axes that stand in place of the consumed ones."""
@@ -283,7 +325,7 @@ def _normal(part: Any, like: Any) -> Any:
     return part if part.ndim else int(part)
 
 
-def _without_ellipsis(tree: Tree, flat: Flat, parts: list[Any]) -> tuple[list[Any], list[int]]:
+def _without_ellipsis(flat: Flat, parts: list[Any]) -> tuple[list[Any], list[int]]:
     """The parts with `...` spelled out, and the axes that it passes over."""
     at = [i for i, part in enumerate(parts) if part is Ellipsis]
     if len(at) > 1:
@@ -293,7 +335,7 @@ def _without_ellipsis(tree: Tree, flat: Flat, parts: list[Any]) -> tuple[list[An
     before, after = parts[: at[0]], parts[at[0] + 1 :]
     first = sum([_axes_taken(part) for part in before])
     taken = first + sum([_axes_taken(part) for part in after])
-    count = max(0, common_rank(tree, flat, "An index after `...`", IndexError) - taken)
+    count = max(0, common_rank(flat, "An index after `...`", IndexError) - taken)
     return [*before, *[slice(None)] * count, *after], list(range(max(first, 1), first + count))
 
 
@@ -322,7 +364,8 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     flat = flatten(tree)
     if not flat.leaves:
         return tree
-    old = axis_sizes(tree, flat, range(ndim))
+    require_row_leaves(flat, "reshape")
+    old = axis_sizes(flat, range(ndim))
     rows, known = math.prod(old), math.prod([n for n in sizes if n != -1])
     unknown = len([n for n in sizes if n == -1])
     if unknown > 1 or (known == 0 or rows % known != 0 if unknown else known != rows):
@@ -331,12 +374,9 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
             "Change `shape`, or set `ndim` to the number of axes to replace."
         )
     new = [rows // known if n == -1 else n for n in sizes]
-
-    def reshape_leaf(leaf: Any) -> Any:
-        leaf = backends.as_array(leaf)
-        return leaf.reshape((*new, *leaf.shape[ndim:]))
-
-    return map_leaves(reshape_leaf, tree)
+    leaves = flat.leaves if ndim else map(backends.as_array, flat.leaves)
+    shapes = [(*new, *shape[ndim:]) for shape in shapes_of(flat)]
+    return rebuild(flat, [x.reshape(shape) for x, shape in zip(leaves, shapes)], None, flat.traits)
 
 
 @keeps_type
@@ -349,8 +389,9 @@ def swapaxes(tree: Any, i: int, j: int) -> Any:
     """
     tree = as_tree(tree)
     flat = flatten(tree)
-    i, j = positive_axis(tree, flat, i), positive_axis(tree, flat, j)
+    i, j = positive_axis(flat, i), positive_axis(flat, j)
+    require_row_leaves(flat, "swapaxes")
     # The axis that becomes the rows must be shared; later ones may differ from field to field.
-    axis_sizes(tree, flat, (i, j) if 0 in (i, j) else (0,))
-    require_rank(tree, flat, max(i, j) + 1)
-    return map_leaves(lambda leaf: leaf.swapaxes(i, j), tree)
+    axis_sizes(flat, (i, j) if 0 in (i, j) else (0,))
+    require_rank(flat, max(i, j) + 1)
+    return rebuild(flat, [leaf.swapaxes(i, j) for leaf in flat.leaves], None, flat.traits)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -13,32 +13,31 @@ from .. import _backends as backends
 from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
-from .._tree.engine import Flat, flatten, flatten_each, rebuild, traits_of
-from .._tree.padding import Fill, align_wrappers, check_scattering, leaf_for_markers, scatter_rows
-from .._tree.paths import show, show_all
+from .._tree.engine import Flat, flatten, flatten_each, rebuild, shapes_of, traits_of
+from .._tree.kinds import MASKED, Kind, MaskedNode
+from .._tree.padding import Fill, check_scattering, leaf_for_markers, scatter_rows
+from .._tree.paths import parts_of, show, show_all, unwrapped
 from .._tree.protocol import (
     PUBLIC,
-    MaskedNode,
     Node,
     Path,
-    RaggedNode,
-    Sentinel,
     StaticNode,
     Tree,
-    WrapperNode,
     children_of,
-    is_constant,
     is_keyless,
     is_leaf,
     make_batch,
-    make_masked,
     make_node,
-    marker_of,
     rewrap,
-    with_children,
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
-from .._tree.walks import all_masked, model_container, name_input, require_same_structure
+from .._tree.walks import (
+    ABSENT,
+    DROPPED,
+    Zip,
+    aligned,
+    name_input,
+)
 from .coerce import as_inputs, as_tree, coerce, quick_stack, require_shapes, stack_leaves, types_in
 
 if TYPE_CHECKING:
@@ -183,40 +182,37 @@ def join(
     if not trees:
         return make_batch({})
     flats = flatten_each(trees)
-    if stacking:
-        sizes = [1] * len(trees)
-    else:
-        sizes = [flat.length or length_of(tree, flat) for tree, flat in zip(trees, flats)]
+    sizes = [1] * len(trees) if stacking else [flat.length or length_of(flat) for flat in flats]
     if axis != 0:
-        axes = [positive_axis(tree, flat, axis, stacking) for tree, flat in zip(trees, flats)]
-        axis = max(axes)
-        for tree, flat in zip(trees, flats):
-            require_rank(tree, flat, axis + (not stacking))
-    joined = _join_alike(flats, axis, stacking, sizes)
+        axis = max([positive_axis(flat, axis, stacking) for flat in flats])
+        for flat in flats:
+            require_rank(flat, axis + (not stacking))
+    joined = _join_alike(flats, axis, sizes, stacking=stacking)
     if joined is not None:
         return joined
     inputs = list(range(len(trees)))
     if not stacking:  # Batch() is the start of an accumulation, and has no say.
         inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
-    gaps = MissingFields(missing, fill, trees, sizes, axis, name_of)
-    joined = _Join(axis, stacking, gaps, name_of).run([trees[i] for i in inputs], inputs, path, 1)
-    gaps.announce()
+    missing_fields = MissingFields(missing, fill, trees, sizes, axis, name_of)
+    zipper = _Join(axis, missing_fields, name_of, stacking=stacking)
+    joined = zipper.partly_present([trees[i] for i in inputs], path, _Site(inputs, 1))
+    missing_fields.announce()
     return make_batch({}) if joined is DROPPED else joined
 
 
-def _join_alike(flats: list[Flat], axis: int, stacking: bool, sizes: list[int]) -> Tree | None:
+def _join_alike(flats: list[Flat], axis: int, sizes: list[int], *, stacking: bool) -> Tree | None:
     """One kernel call per leaf if structures, libraries and dtypes are equal; else None."""
     first = flats[0]
     traits = traits_of(first)
     backend = traits[0]
-    if backend is None:
+    plan = first.plan
+    if backend is None or not plan.keeps_rows:
         return None
-    spec = first.spec
     for flat in flats:
         # Pieces of one tree share these very objects.
         if flat.traits is not traits and traits_of(flat) != traits:
             return None
-        if flat.spec is not spec and flat.spec != spec:
+        if flat.plan is not plan and flat.plan.spec != plan.spec:
             return None
     kernel = backend.stack if stacking else backend.concatenate
     try:
@@ -227,22 +223,39 @@ def _join_alike(flats: list[Flat], axis: int, stacking: bool, sizes: list[int]) 
     return rebuild(first, leaves, None if axis else sum(sizes))
 
 
-class _Join:
-    """The general path: one walk over all inputs, with missing fields, Raggeds and Maskeds.
+class _Site(NamedTuple):
+    #: Which input each tree at this place comes from.
+    inputs: list[int]
+    #: The number of batch axes that a new Masked needs here.
+    rank: int
 
-    `inputs` says which input each item comes from. `rank` is the number of batch axes that a new
-    Masked needs at this place.
-    """
 
-    def __init__(self, axis: int, stacking: bool, gaps: MissingFields, name_of: NameOf) -> None:
+class _Join(Zip):
+    """Joins trees that differ: in their fields, dtypes, kinds or widths."""
+
+    def __init__(
+        self, axis: int, missing_fields: MissingFields, name_of: NameOf, *, stacking: bool
+    ) -> None:
         self.axis = axis
         self.stacking = stacking
-        self.gaps = gaps
+        self.missing_fields = missing_fields
         self.name_of = name_of
 
-    def run(
-        self, items: list[Tree], inputs: list[int], path: Path, rank: int, is_field: bool = False
+    def names(self, context: _Site) -> NameOf:
+        return lambda i: self.name_of(context.inputs[i])
+
+    def columns(self, containers: list[Tree], path: Path) -> dict[Any, list[Tree]]:
+        children = [children_of(container) or {} for container in containers]
+        keys = sorted({key for fields in children for key in fields})
+        return {key: [fields.get(key, ABSENT) for fields in children] for key in keys}
+
+    def field(self, column: list[Tree], path: Path, context: _Site) -> Tree:
+        return self.partly_present(column, path, context, is_field=True)
+
+    def partly_present(
+        self, items: list[Tree], path: Path, site: _Site, *, is_field: bool = False
     ) -> Tree:
+        """`run`, for trees of which some may be missing."""
         has = [not (x is None or x is ABSENT or (is_field and is_keyless(x))) for x in items]
         if not self.stacking and self.axis == 0:
             # An empty list has no say in the dtype, shape or library.
@@ -251,51 +264,24 @@ class _Join:
                 filled = [h and backends.dtype_name(x) != "float64" for h, x in zip(has, items)]
             has = filled if any(filled) else has
         if all(has):
-            return self._join_present(items, inputs, path, rank)
+            return self.run(items, path, site)
         if not any(has):
             return make_batch({}) if any([is_keyless(x) for x in items]) else None
         present = [item for item, h in zip(items, has) if h]
-        owners = [i for i, h in zip(inputs, has) if h]
-        return self.gaps.bridge(
-            lambda: self._join_present(present, owners, path, rank), items, has, inputs, path, rank
+        owners = _Site([i for i, h in zip(site.inputs, has) if h], site.rank)
+        return self.missing_fields.bridge(
+            lambda: self.run(present, path, owners), items, has, site.inputs, path, site.rank
         )
 
-    def _join_present(self, items: list[Tree], inputs: list[int], path: Path, rank: int) -> Tree:
-        def name_of(i: int) -> str:
-            return self.name_of(inputs[i])
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: _Site) -> Tree:
+        nodes = aligned(kind, trees, path, self.names(context))
+        parts, marker = kind.join(nodes, lambda markers: self.leaves(markers, path, context))
+        values = self.partly_present(parts, path, _Site(context.inputs, kind.item_rank(marker)))
+        return DROPPED if values is DROPPED else rewrap(nodes[0], values, marker)
 
-        if any([isinstance(item, MaskedNode) for item in items]):
-            return self._join_wrappers(all_masked(items, path), inputs, path, name_of)
-        require_same_structure(items, path, name_of)
-        first = items[0]
-        if isinstance(first, RaggedNode):
-            return self._join_wrappers(align_wrappers(items, path), inputs, path, name_of)
-        if is_constant(first):
-            return first
-        if is_leaf(first):
-            return self._join_leaves(items, path, name_of)
-        children = [children_of(item) or {} for item in items]
-        joined = {}
-        for key in sorted({key for fields in children for key in fields}):
-            column = [fields.get(key, ABSENT) for fields in children]
-            child = self.run(column, inputs, (*path, key), rank, True)
-            if child is not DROPPED:
-                joined[key] = child
-        return with_children(model_container(items), joined)
-
-    def _join_wrappers(
-        self, nodes: list[WrapperNode], inputs: list[int], path: Path, name_of: NameOf
-    ) -> Tree:
-        marker = self._join_leaves([marker_of(node) for node in nodes], path, name_of)
-        rank = marker.ndim + isinstance(nodes[0], RaggedNode)
-        values = self.run([node.values for node in nodes], inputs, path, rank)
-        if values is DROPPED:
-            return DROPPED
-        return rewrap(nodes[0], values, marker)
-
-    def _join_leaves(self, leaves: list[Any], path: Path, name_of: NameOf) -> Any:
+    def leaves(self, leaves: list[Any], path: Path, context: _Site) -> Any:
         kernel = stack_leaves if self.stacking else cat_leaves
-        return kernel(leaves, self.axis, path, name_of)
+        return kernel(leaves, self.axis, path, self.names(context))
 
 
 def quick_cat(arrays: Sequence[Any]) -> Array | None:
@@ -316,12 +302,6 @@ def cat_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) ->
 
 CHOICES = ("warn", "fill", "mask", "drop", "raise")
 _ADVICE = 'Choose with missing="fill", "mask", "drop" or "raise", or give a `fill`.'
-
-
-#: Stands for a key that an input lacks.
-ABSENT = Sentinel()
-#: Stands for a field that is left out of the result.
-DROPPED = Sentinel()
 
 
 class MissingFieldWarning(UserWarning):
@@ -392,9 +372,9 @@ class MissingFields:
         mask = self._row_mask(has, inputs, leaf_for_markers(joined))
         full = scatter_rows(joined, mask, Fill(self.fill, *self.trees), path)
         if self.missing == "mask" and not isinstance(full, MaskedNode):
-            shape = shape_of(flatten(full).leaves[0])[:rank]
+            shape = shapes_of(flatten(full))[0][:rank]
             valid = backends.of(mask).broadcast_to(mask[(..., *[None] * (rank - 1))], shape)
-            return make_masked(full, valid | False)  # A copy, as a broadcast view is read-only.
+            return MASKED.make(full, valid | False)  # A copy, as a broadcast view is read-only.
         # None among objects is a value like any other, and nothing was made up for it.
         is_objects = is_leaf(full) and backends.dtype_name(full) == "object"
         if not (is_objects and all([h or item is None for item, h in zip(items, has)])):
@@ -421,10 +401,7 @@ class MissingFields:
 
 
 def _holds_static(tree: Tree) -> bool:
-    if isinstance(tree, WrapperNode):
-        return _holds_static(tree.values)
-    children = children_of(tree) or {}
-    return isinstance(tree, StaticNode) or any([_holds_static(x) for x in children.values()])
+    return any([isinstance(unwrapped(part), StaticNode) for _, part in parts_of(tree)])
 
 
 def _caller_level() -> int:

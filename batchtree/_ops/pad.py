@@ -10,41 +10,42 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .._tree.engine import flatten
+from .._tree.engine import flatten, places_of
+from .._tree.kinds import (
+    RAGGED,
+    MaskedNode,
+    RaggedNode,
+    check_widening,
+    max_len,
+    resized_values,
+    unsupported,
+)
 from .._tree.padding import (
     Fill,
     check_scattering,
-    check_widening,
     fill_absent,
     keep_present,
     leaf_for_markers,
     mask_of_lengths,
-    max_len,
     present_in,
-    resized_values,
     scatter_rows,
 )
-from .._tree.paths import places, resolve, show
+from .._tree.paths import resolve, show
 from .._tree.protocol import (
-    MaskedNode,
     Node,
     Path,
-    RaggedNode,
     Tree,
     WrapperNode,
-    children_of,
     in_words,
-    is_constant,
     is_leaf,
-    make_ragged,
-    map_children,
-    marker_of,
+    kind_of,
     rewrap,
 )
 from .._tree.shapes import as_int, axis_sizes, length_of
 from .._tree.tracing import concrete, may_break_graph
+from .._tree.walks import map_tree
 from .coerce import as_inputs, as_tree, fields_of, keeps_type, types_in
-from .index import select_rows
+from .index import present_items, select_rows
 from .join import join, quick_cat
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def pad(
         lengths = list(map(len, trees))
     else:
         trees = [_as_item(item, i) for i, item in enumerate(trees)]
-        lengths = [length_of(tree, flatten(tree)) for tree in trees]
+        lengths = [length_of(flatten(tree)) for tree in trees]
     longest = max(lengths) if lengths else 0
     limit = longest if length is None else as_int(length, "length", 0)
     if longest > limit:
@@ -141,8 +142,8 @@ def padded(packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: boo
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
     mask = mask_of_lengths(marker if isinstance(lengths, list) else lengths, width)
-    ragged: Ragged = make_ragged(scatter_rows(packed, mask, filler), marker)
-    if not is_leaf(packed) and any([place.wrapped for place in places(packed)]):
+    ragged: Ragged = RAGGED.make(scatter_rows(packed, mask, filler), marker)
+    if not is_leaf(packed) and flatten(packed).plan.kinds:
         ragged = fill_absent(ragged, filler)
     return ragged
 
@@ -176,14 +177,16 @@ def repad(
         ((1, 8), (1, 4, 5))
     """
     tree = as_tree(tree)
-    return _Resizer(tree, length, multiple_of, Fill(fill, tree), truncate).run(tree, (), None, 0)
+    return _Resizer(tree, length, multiple_of, Fill(fill, tree), truncate=truncate).run(
+        tree, (), None
+    )
 
 
 class _Resizer:
-    """One walk of `repad`. `level` counts the Raggeds already passed at the current path."""
+    """One call of `repad`."""
 
     def __init__(
-        self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, truncate: bool
+        self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, *, truncate: bool
     ) -> None:
         self.multiple_of = multiple_of
         self.fill = fill
@@ -191,30 +194,38 @@ class _Resizer:
         self.by_path = isinstance(length, Mapping)
         self.length = None if self.by_path else length
         self.lengths: dict[Path, Any] = {}
+        depths: dict[Path, int] = {}
+        for place in places_of(flatten(tree)) if self.by_path else ():
+            if place.marks is not None and place.marks.holds_lists:
+                depths[place.path] = depths.get(place.path, 0) + 1
         for path, widths in length.items() if self.by_path else ():
             keys = resolve(tree, path)
-            levels = [p for p in places(tree) if p.path == keys and isinstance(p.marks, RaggedNode)]
-            if not levels or (isinstance(widths, Sequence) and len(widths) != len(levels)):
+            levels = depths.get(keys, 0)
+            if not levels or (isinstance(widths, Sequence) and len(widths) != levels):
                 raise ValueError(
-                    f"{show(keys)} has {len(levels)} levels of lists, but `length` gives it "
+                    f"{show(keys)} has {levels} levels of lists, but `length` gives it "
                     f"{widths!r}. Name a Ragged field, with one width or one for each level."
                 )
             self.lengths[keys] = widths
 
     def run(
-        self, tree: Tree, path: Path, present: Array | None, level: int, outermost: bool = True
+        self, tree: Tree, path: Path, present: Array | None, outer: tuple[Path, ...] = ()
     ) -> Tree:
-        if is_constant(tree) or is_leaf(tree):
-            return tree
-        if not isinstance(tree, WrapperNode):
-            return map_children(lambda k, x: self.run(x, (*path, k), present, 0, outermost), tree)
-        if not isinstance(tree, RaggedNode):
-            values = self.run(tree.values, path, present_in(tree, present), level, outermost)
-            return rewrap(tree, values, marker_of(tree))
-        node = self._resized(tree, path, keep_present(tree.lengths, present), level)
-        values = self.run(node.values, path, present_in(node), level + 1, False)
-        node = rewrap(node, values, node.lengths)
-        return fill_absent(node, self.fill, path) if outermost else node
+        """`outer` has the path of each Ragged that the tree lies in."""
+
+        def resize(node: Any, path: Path) -> Tree:
+            if isinstance(node, MaskedNode):
+                values = self.run(node.values, path, present_in(node, present), outer)
+                return rewrap(node, values, node.valid)
+            if not isinstance(node, RaggedNode):
+                raise unsupported(kind_of(node), "repad", path)
+            level = len([other for other in outer if other == path])
+            node = self._resized(node, path, keep_present(node.lengths, present), level)
+            values = self.run(node.values, path, present_in(node), (*outer, path))
+            node = rewrap(node, values, node.lengths)
+            return node if outer else fill_absent(node, self.fill, path)
+
+        return map_tree(tree, path, wrapper=resize)
 
     def _resized(self, node: RaggedNode, path: Path, lengths: Array, level: int) -> Any:
         given = self.lengths.get(path, self.length)
@@ -265,7 +276,7 @@ def unpad(r: Ragged) -> Any:
     node = _require_ragged(r, "unpad")
     lengths = concrete(node.lengths, "unpad", _INSTEAD)
     if lengths.ndim:
-        length_of(node, flatten(node))
+        length_of(flatten(node))
     return _trimmed(node.values, lengths.tolist())
 
 
@@ -290,11 +301,8 @@ def pack(r: Ragged) -> tuple[Any, Any]:
     """
     node = _require_ragged(r, "pack")
     lengths = concrete(node.lengths, "pack", _INSTEAD)
-    values = node.values
-    if flatten(values).leaves:
-        values = select_rows(values, mask_of_lengths(lengths, max_len(node)))
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return values, backends.to_library_of(offsets, node.lengths)
+    return present_items(node, lengths), backends.to_library_of(offsets, node.lengths)
 
 
 @may_break_graph
@@ -306,7 +314,7 @@ def unpack(values: Any, offsets: Any) -> Ragged:
         [[1, 2], [], [3]]
     """
     tree = as_tree(values)
-    rows = length_of(tree, flatten(tree))
+    rows = length_of(flatten(tree))
     ends = concrete(as_tree(offsets), "unpack", "Build a Ragged(values, lengths) of a fixed width.")
     if ends.ndim != 1 or not ends.size or dtypes.kind(ends.dtype.name) not in "iu":
         raise TypeError(
@@ -346,7 +354,7 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     tree = as_tree(tree)
     is_end = _flags(ends, "ends")
     tree = _with_flag_per_step(tree, is_end.shape)
-    steps = axis_sizes(tree, flatten(tree), range(is_end.ndim))
+    steps = axis_sizes(flatten(tree), range(is_end.ndim))
     is_kept = np.ones(is_end.shape, bool) if keep is None else _flags(keep, "keep")
     _require_shape(is_end, "ends", steps)
     _require_shape(is_kept, "keep", steps)
@@ -366,14 +374,16 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
 
 def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
     """`stack(..., missing="mask")` gives `[T, N]` steps one flag for each T: repeat it."""
-    if not isinstance(tree, MaskedNode):
-        if children_of(tree) is None:
-            return tree
-        return map_children(lambda key, child: _with_flag_per_step(child, steps), tree)
-    valid = tree.valid
-    if len(steps) == 2 and shape_of(valid) == steps[:1]:
-        valid = backends.of(valid).broadcast_to(valid[:, None], steps)
-    return rewrap(tree, _with_flag_per_step(tree.values, steps), valid)
+
+    def repeated(node: WrapperNode, path: Path) -> Tree:
+        if not isinstance(node, MaskedNode):
+            return node
+        valid = node.valid
+        if len(steps) == 2 and shape_of(valid) == steps[:1]:
+            valid = backends.of(valid).broadcast_to(valid[:, None], steps)
+        return rewrap(node, _with_flag_per_step(node.values, steps), valid)
+
+    return map_tree(tree, wrapper=repeated)
 
 
 def _flags(flags: Any, name: str) -> Array:

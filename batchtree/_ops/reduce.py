@@ -7,32 +7,27 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array
-from .._tree.engine import flatten, map_leaves
+from .._tree.engine import flatten, map_leaves, places_of
+from .._tree.kinds import MaskedNode, RaggedNode, max_len, resized_values, unsupported
 from .._tree.padding import (
     Fill,
+    Presence,
     broadcastable,
     keep_present,
     leaf_for_markers,
-    max_len,
     present_in,
-    resized_values,
 )
-from .._tree.paths import places, show
+from .._tree.paths import show
 from .._tree.protocol import (
-    MaskedNode,
     Path,
-    RaggedNode,
     Tree,
-    WrapperNode,
-    children_of,
     in_words,
-    is_constant,
-    is_leaf,
-    map_children,
+    kind_of,
     rewrap,
 )
-from .._tree.shapes import length_of, require_choice
+from .._tree.shapes import length_of, require_choice, require_row_leaves
 from .._tree.tracing import may_break_graph, untraceable
+from .._tree.walks import map_tree
 from .coerce import as_tree
 
 Op = Literal["sum", "mean", "max", "min", "last"]
@@ -59,7 +54,7 @@ def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
     """
     require_choice("op", op, ("sum", "mean", "max", "min", "last"))
     tree = as_tree(r)
-    if not any([isinstance(place.marks, RaggedNode) for place in places(tree)]):
+    if not any([kind.holds_lists for kind in flatten(tree).plan.kinds]):
         raise TypeError(
             f"reduce takes a Ragged, or a tree that holds one; got {in_words(r)}. Make one with "
             "bt.pad or bt.segment."
@@ -68,7 +63,7 @@ def reduce(r: Any, op: Op, *, empty: Any = None) -> Any:
 
 
 class _Reducer:
-    """One walk of `reduce`.
+    """One call of `reduce`.
 
     `present` says which items count. `wanted` says which results do, or is None for all of them:
     a list that is itself absent, or padding, may be empty without that being an error.
@@ -79,37 +74,36 @@ class _Reducer:
         self.empty = empty
 
     def outside(self, tree: Tree, path: Path, wanted: Array | None) -> Tree:
-        if is_constant(tree) or is_leaf(tree):
-            return tree
-        if isinstance(tree, MaskedNode):
-            values = self.outside(tree.values, path, present_in(tree, wanted))
-            return rewrap(tree, values, tree.valid)
-        if not isinstance(tree, RaggedNode):
-            return map_children(lambda key, x: self.outside(x, (*path, key), wanted), tree)
-        if max_len(tree) == 0:  # Kernels refuse an empty axis.
-            tree = rewrap(tree, resized_values(tree, 1), tree.lengths)
-            present = backends.as_array(tree.lengths)[..., None] > 0
-        else:
-            present = present_in(tree, wanted)
-        return self._inside(tree.values, path, present, wanted, rank_of(tree.lengths))
+        def reduced(node: Any, path: Path) -> Tree:
+            if isinstance(node, MaskedNode):
+                values = self.outside(node.values, path, present_in(node, wanted))
+                return rewrap(node, values, node.valid)
+            if not isinstance(node, RaggedNode):
+                raise unsupported(kind_of(node), "reduce", path)
+            if max_len(node) == 0:  # Kernels refuse an empty axis.
+                node = rewrap(node, resized_values(node, 1), node.lengths)
+                present = backends.as_array(node.lengths)[..., None] > 0
+            else:
+                present = present_in(node, wanted)
+            return self._inside(node.values, path, present, wanted, rank_of(node.lengths))
 
-    def _inside(self, tree: Tree, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
-        if is_constant(tree):
-            return tree
-        if is_leaf(tree):
-            return self._leaf(tree, path, present, wanted, axis)
-        if isinstance(tree, MaskedNode):
-            return self._masked(tree, path, present, wanted, axis)
-        if isinstance(tree, RaggedNode):
-            return self._ragged(tree, path, present, wanted, axis)
+        return map_tree(tree, path, wrapper=reduced)
 
-        def field(key: Any, child: Tree) -> Tree:
-            if self.op == "last" and isinstance(child, MaskedNode):
+    def _inside(self, items: Tree, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
+        def wrapper(node: Any, path: Path) -> Tree:
+            if isinstance(node, RaggedNode):
+                return self._ragged(node, path, present, wanted, axis)
+            if not isinstance(node, MaskedNode):
+                raise unsupported(kind_of(node), "reduce", path)
+            if self.op == "last" and node is not items:
                 # The last record is one record, even if it lacks this field.
-                return _last_whole(child, present, axis)
-            return self._inside(child, (*path, key), present, wanted, axis)
+                return _last_whole(node, present, axis)
+            return self._masked(node, path, present, wanted, axis)
 
-        return map_children(field, tree)
+        def leaf(x: Array, path: Path) -> Array:
+            return self._leaf(x, path, present, wanted, axis)
+
+        return map_tree(items, path, wrapper=wrapper, leaf=leaf)
 
     def _masked(self, node: Any, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
         inner = present_in(node, present)
@@ -236,28 +230,24 @@ def isnull(tree: Any) -> Any:
         array([False,  True,  True])
     """
     tree = as_tree(tree)
-    rows = length_of(tree, flatten(tree))
-    like = leaf_for_markers(tree)
-    found = backends.of(like).full((rows,), False, like, "bool")
-    for nulls in _nulls(tree, None):
-        while nulls.ndim > 1:
-            nulls = backends.of(nulls).reduce("any", nulls, -1)
-        found = found | backends.to_library_of(nulls, found)
+    flat, like = flatten(tree), leaf_for_markers(tree)
+    found = backends.of(like).full((length_of(flat),), False, like, "bool")
+    require_row_leaves(flat, "isnull")
+    places = places_of(flat)
+    presence = Presence(places, flat.leaves)
+    for i, (place, leaf) in enumerate(zip(places, flat.leaves)):
+        if place.marks is None or not place.marks.holds_lists:
+            nulls = keep_present(_nulls(leaf) if place.marks is None else ~leaf, presence.of(i))
+            while nulls.ndim > 1:
+                nulls = backends.of(nulls).reduce("any", nulls, -1)
+            found = found | backends.to_library_of(nulls, found)
     return found
 
 
-def _nulls(tree: Tree, present: Array | None) -> list[Array]:
-    """For each leaf and Masked, where it is null."""
-    if isinstance(tree, WrapperNode):
-        own = [keep_present(~tree.valid, present)] if isinstance(tree, MaskedNode) else []
-        return own + _nulls(tree.values, present_in(tree, present))
-    if not is_leaf(tree):
-        return [x for child in (children_of(tree) or {}).values() for x in _nulls(child, present)]
-    if backends.dtype_name(tree).startswith(("object", "String")):
-        return [
-            keep_present(np.vectorize(_is_null, otypes=[bool])(np.asarray(tree, object)), present)
-        ]
-    return [keep_present(tree != tree, present)]
+def _nulls(leaf: Array) -> Array:
+    if backends.dtype_name(leaf).startswith(("object", "String")):
+        return np.vectorize(_is_null, otypes=[bool])(np.asarray(leaf, object))
+    return leaf != leaf
 
 
 def _is_null(item: Any) -> bool:

@@ -1,20 +1,22 @@
-"""Taking trees apart by rows, and shuffling them."""
+"""Taking trees apart by rows, shuffling them, and serving rows to a DataLoader."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array
-from .._tree.engine import flatten, map_leaves
-from .._tree.protocol import Tree
+from .._tree.engine import flatten, map_leaves, register_list_class, traits_of
+from .._tree.protocol import Sentinel, Tree
 from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis, require_choice
 from .._tree.tracing import may_break_graph, untraceable
-from .coerce import as_tree, keeps_type
-from .index import iterate_rows, select_rows
+from .._tree.walks import name_input
+from .coerce import as_tree, keeps_type, stack_leaves, types_in
+from .index import iterate_rows, out_of_range, select_rows
 
 if TYPE_CHECKING:
     from .._nodes.batch import Batch
@@ -37,9 +39,9 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     """
     tree = as_tree(tree)
     flat = flatten(tree)
-    axis = positive_axis(tree, flat, axis)
+    axis = positive_axis(flat, axis)
     if axis:
-        axis_sizes(tree, flat, (axis,))
+        axis_sizes(flat, (axis,))
         tree = map_leaves(lambda leaf: _to_front(leaf, axis), tree)
     return list(iterate_rows(tree))
 
@@ -62,7 +64,7 @@ def chunk(tree: Any, n: int) -> list[Any]:
         [3, 2, 2, 2]
     """
     tree, n = as_tree(tree), as_int(n, "n", 1)
-    rows = length_of(tree, flatten(tree))
+    rows = length_of(flatten(tree))
     # Piece i holds ceil((rows - i) / n) rows. There is no branch here for a compiler to guard.
     pieces, start = [], 0
     for i in range(n):
@@ -98,7 +100,7 @@ def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iter
     tree, size = as_tree(tree), as_int(size, "size")
     if size < 1 and size != -1:
         raise ValueError(f"`size` must be at least 1, or -1 for all rows; got {size}.")
-    rows = length_of(tree, flatten(tree))
+    rows = length_of(flatten(tree))
     size = max(rows, 1) if size == -1 else size
     count = -(-rows // size) if last == "keep" else rows // size
     if last == "merge" and rows:
@@ -130,7 +132,7 @@ def shuffle(tree: Any, rng: Any) -> Any:
 
 def _permutation(tree: Tree, rng: Any) -> Array:
     flat = flatten(tree)
-    rows = length_of(tree, flat)
+    rows = length_of(flat)
     if any([backends.is_traced(leaf) for leaf in flat.leaves]):  # One order would be frozen in.
         raise untraceable(
             "Shuffling draws on the host, so it cannot be traced. Draw a permutation yourself, "
@@ -145,3 +147,91 @@ def _permutation(tree: Tree, rng: Any) -> Array:
             "JAX key, index with jax.random.permutation(key, len(tree))."
         )
     return np.random.default_rng(rng).permutation(rows)
+
+
+#: Stands in a LazyRows for a row that is not made yet, so that C code never sees a short list.
+_NOT_MADE = Sentinel()
+
+
+class LazyRows(list[Any]):
+    """The list that a DataLoader hands to its `collate_fn`. Each row is made when first needed.
+
+    torch's default function needs only the first, to find ours, which gathers all at once.
+    """
+
+    def __init__(self, rows: Iterable[Any] = ()) -> None:
+        super().__init__(rows)
+        #: The tree and the positions in it, until the rows are made.
+        self.source: tuple[Tree, Array] | None = None
+
+    def __getitem__(self, i: Any) -> Any:
+        if self.source is None or type(i) is not int:
+            self.make_rows()
+        elif list.__getitem__(self, i) is _NOT_MADE:
+            tree, positions = self.source
+            list.__setitem__(self, i, select_rows(tree, int(positions[i])))
+        return list.__getitem__(self, i)
+
+    def __radd__(self, other: Any) -> Any:
+        self.make_rows()
+        return NotImplemented  # The list on the left can now do it.
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def make_rows(self) -> None:
+        if self.source is not None:
+            for i in range(len(self)):
+                self[i]
+            self.source = None
+
+
+def _making_rows_first(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        for rows in args:
+            if isinstance(rows, LazyRows):
+                rows.make_rows()
+        return method(*args, **kwargs)
+
+    return wrapper
+
+
+for _name, _method in vars(list).items():
+    _needs_no_rows = _name in ("__new__", "__getattribute__", "__len__", "__class_getitem__")
+    if callable(_method) and not _needs_no_rows and _name not in vars(LazyRows):
+        setattr(LazyRows, _name, _making_rows_first(_method))
+register_list_class(LazyRows)
+
+
+def rows_at(tree: Tree, indices: Iterable[Any]) -> list[Any]:
+    """`[tree[i] for i in indices]`, lazily where they are plain positions."""
+    indices = list(indices)
+    is_plain = all([cls is int or issubclass(cls, np.signedinteger) for cls in types_in(indices)])
+    if not (is_plain and indices):
+        return [tree[i] for i in indices]
+    size = length_of(flatten(tree))
+    for i in (min(indices), max(indices)):
+        if not -size <= i < size:
+            raise out_of_range(i, 0, size)
+    rows = LazyRows([_NOT_MADE] * len(indices))
+    rows.source = tree, np.array(indices, np.intp)
+    return rows
+
+
+def gathered(rows: list[Any]) -> Tree | None:
+    """What `stack(rows)` gives, from one gather; None if the list may have been changed."""
+    if not isinstance(rows, LazyRows) or rows.source is None:
+        return None
+    tree = select_rows(*rows.source)
+    if traits_of(flatten(tree))[0] is not None:
+        return tree
+
+    def restacked(leaf: Array) -> Array:
+        if backends.dtype_name(leaf) != "object" or leaf.ndim > 1:
+            return leaf
+        # A stack of objects that are all numbers is numeric.
+        items = [backends.NUMPY.index(leaf, (i,)) for i in range(len(leaf))]
+        return stack_leaves(items, 0, (), name_input)
+
+    return map_leaves(restacked, tree)

@@ -8,6 +8,8 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.casting import (
+    NameOf,
+    are_of_one_type,
     cast_like,
     exact_number,
     fit_number,
@@ -17,37 +19,31 @@ from .._tree.casting import (
     is_weak,
     python_dtype,
 )
-from .._tree.engine import flatten, map_leaves
-from .._tree.padding import (
-    align_wrappers,
-    broadcastable,
-    keep_present,
-    leaf_for_markers,
-    max_len,
-    present_in,
-    resized_values,
-)
+from .._tree.engine import Flat, Place, flatten, map_leaves, places_of, rebuild
+from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
+from .._tree.padding import RowMask, keep_present, leaf_for_markers, present_in
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
-    MaskedNode,
     Path,
-    RaggedNode,
     Tree,
     WrapperNode,
     children_of,
-    is_constant,
     is_leaf,
+    kind_of,
     marker_of,
     rewrap,
-    with_children,
 )
-from .._tree.shapes import as_int, require_choice
+from .._tree.shapes import as_int, require_choice, require_row_leaves
 from .._tree.tracing import may_break_graph
 from .._tree.walks import (
+    ABSENT,
+    Operands,
     RowsOrRecord,
-    all_masked,
-    model_container,
-    paired_children,
+    Zip,
+    aligned,
+    is_kind,
+    lined_up,
+    map_tree,
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
@@ -76,13 +72,14 @@ def set_rows(
     """
     require_choice("missing", missing, ("raise", "keep", "fill"))
     tree = as_tree(tree)
-    selection = Selection(tree, flatten(tree), idx)
+    require_row_leaves(flatten(tree), "set_rows")
+    selection = Selection(flatten(tree), idx)
     if selection.repeats():
         raise ValueError(
             "`idx` picks a row more than once, so one of its values would be lost. Remove the "
             "repeats."
         )
-    return _Writer(selection, missing).run(tree, as_tree(value), (), None)
+    return _Writer(selection, missing).run([tree, as_tree(value)])
 
 
 @keeps_type
@@ -97,9 +94,26 @@ def clear(tree: Any, idx: Any = None) -> Any:
         [{'tokens': [], 'x': 0}, {'tokens': [4], 'x': 2}]
     """
     tree = as_tree(tree)
+    flat = flatten(tree)
+    require_row_leaves(flat, "clear")
     if idx is None:
         return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
-    return _Writer(Selection(tree, flatten(tree), idx), "fill").clear(tree)
+    return _cleared(flat, Selection(flat, idx))
+
+
+def _cleared(flat: Flat, selection: Selection) -> Tree:
+    mask = None if selection.mask is None else RowMask(selection.mask)
+    arrays = [backends.as_array(leaf) for leaf in flat.leaves]
+    return rebuild(flat, [_put(x, _blank(x, ()), selection, mask) for x in arrays], flat.length)
+
+
+def _put(old: Array, new: Array, selection: Selection, mask: RowMask | None) -> Array:
+    """`old` with `new` in the rows picked. With their `mask`, `new` must be one row."""
+    backend = backends.of(old)
+    # NumPy writes faster than it chooses, and a write keeps any dtype as it is.
+    if mask is None or (backend is backends.NUMPY and selection.traced_mask is None):
+        return backend.put(old, selection.parts_for(old), new)
+    return backend.where(mask.over(old), new, old)
 
 
 @keeps_type
@@ -110,7 +124,8 @@ def allocate(example: Any, size: int) -> Any:
         >>> bt.allocate({"obs": np.ones(4, np.float32), "done": True}, 100).obs.shape
         (100, 4)
     """
-    size = as_int(size, "size", 0)
+    size, example = as_int(size, "size", 0), as_tree(example)
+    require_row_leaves(flatten(example), "allocate")
 
     def rows(leaf: Any) -> Array:
         if type(leaf).__name__ == "ShapeDtypeStruct":  # From jax.eval_shape.
@@ -119,7 +134,7 @@ def allocate(example: Any, size: int) -> Any:
         like = None if isinstance(leaf, (str, bytes)) else leaf
         return _blank(like, (size, *shape_of(leaf)))
 
-    return map_leaves(rows, as_tree(example))
+    return map_leaves(rows, example)
 
 
 def _blank(like: Any, shape: tuple[int, ...]) -> Array:
@@ -130,32 +145,37 @@ def _name_side(i: int) -> str:
     return "`value`" if i else "the tree"
 
 
-class _Writer:
-    """One walk of `set_rows`. `present` says which of the new values count, or is None."""
+class _Writer(Zip):
+    """Zips a tree and `value`. The context says which of the new values count, or is None."""
 
     def __init__(self, selection: Selection, missing: str) -> None:
         self.selection = selection
+        self.mask = None if selection.traced_mask is None else RowMask(selection.traced_mask)
         self.missing = missing
         self.value = RowsOrRecord("`value`")
 
     def clear(self, tree: Tree) -> Tree:
-        return map_leaves(lambda leaf: self._put(leaf, _blank(leaf, ())), tree)
+        return _cleared(flatten(tree), self.selection)
 
-    def run(self, old: Tree, new: Tree, path: Path, present: Array | None) -> Tree:
-        if isinstance(old, MaskedNode):
-            return self._masked(old, new, path, present)
-        if new is None and is_leaf(old) and backends.dtype_name(old) == "object":
-            return self.clear(old)
+    def names(self, context: Any) -> NameOf:
+        return _name_side
+
+    def container(self, containers: list[Tree]) -> Tree:
+        return containers[0]
+
+    def run(self, trees: list[Tree], path: Path = (), context: Array | None = None) -> Tree:
+        old, new = trees
         if new is None and old is not None:
-            return self._left_out(old, path, present)
-        require_same_structure([old, new], path, _name_side)
-        if isinstance(old, RaggedNode):
-            return self._ragged(old, new, path, present)
-        if is_constant(old):
-            return old
-        if is_leaf(old):
-            return self._leaf(old, new, path, present)
-        olds, news = children_of(old) or {}, children_of(new) or {}
+            holds_none = is_leaf(old) and backends.dtype_name(old) == "object"
+            if holds_none or isinstance(old, MaskedNode):
+                return self.clear(old)
+        if new is ABSENT or (new is None and old is not None):
+            return self._left_out(old, path, context)
+        return super().run(trees, path, context)
+
+    def columns(self, containers: list[Tree], path: Path) -> dict[Any, list[Tree]]:
+        old = containers[0]
+        olds, news = [children_of(container) or {} for container in containers]
         for key in news:
             if key not in olds:
                 if find(old, key) is not None:
@@ -164,13 +184,19 @@ class _Writer:
                     )
                 known = [(*path, *other) for other in all_paths(old)]
                 raise KeyError(f"{unknown_path((*path, key), known)} Add fields with bt.update.")
-        children = {
-            key: self.run(child, news[key], (*path, key), present)
-            if key in news
-            else self._left_out(child, (*path, key), present)
-            for key, child in olds.items()
-        }
-        return with_children(old, children)
+        return {key: [child, news.get(key, ABSENT)] for key, child in olds.items()}
+
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: Array | None) -> Tree:
+        old, new = trees
+        if isinstance(old, MaskedNode):
+            return self._masked(old, new, path, context)
+        require_same_structure(trees, path, _name_side)
+        if not isinstance(old, RaggedNode):
+            raise unsupported(kind, "set_rows", path)
+        return self._ragged(old, new, path, context)
+
+    def leaves(self, leaves: list[Any], path: Path, context: Array | None) -> Array:
+        return self._leaf(leaves[0], leaves[1], path, context)
 
     def _left_out(self, old: Tree, path: Path, present: Array | None) -> Tree:
         if not flatten(old).leaves:
@@ -190,14 +216,11 @@ class _Writer:
         return old
 
     def _masked(self, old: MaskedNode, new: Tree, path: Path, present: Array | None) -> Tree:
-        if new is None:
-            return self.clear(old)
         values, valid, inner = new, True, True if present is None else present
         if isinstance(new, MaskedNode):
             values, valid, inner = new.values, new.valid, present_in(new, present)
-        valid = self._leaf(
-            old.valid, backends.to_library_of(valid, old.valid), path, present, values is not new
-        )
+        valid = backends.to_library_of(valid, old.valid)
+        valid = self._leaf(old.valid, valid, path, present, is_marker=values is not new)
         if values is None:
             return rewrap(old, old.values, valid)
         if old.values is None:
@@ -205,9 +228,8 @@ class _Writer:
                 f"{show(path)} is absent in every row of the tree, so it has no dtype or shape to "
                 "write into. Build the tree with a spec, or join it with bt.cat."
             )
-        return rewrap(
-            old, self.run(old.values, values, path, backends.to_library_of(inner, valid)), valid
-        )
+        inner = backends.to_library_of(inner, valid)
+        return rewrap(old, self.run([old.values, values], path, inner), valid)
 
     def _ragged(self, old: RaggedNode, new: RaggedNode, path: Path, present: Array | None) -> Tree:
         width = max_len(old)
@@ -221,14 +243,14 @@ class _Writer:
                     f"{'room for' if traced else 'a list of'} {longest}. Widen the tree, or cut "
                     "the value, with bt.repad."
                 )
-        marker = self._leaf(old.lengths, lengths, path, None, True)
+        marker = self._leaf(old.lengths, lengths, path, None, is_marker=True)
         if max_len(new) == 0:
             return rewrap(old, self.clear(old.values), marker)
         new = rewrap(new, resized_values(new, width), lengths)
-        return rewrap(old, self.run(old.values, new.values, path, present_in(new)), marker)
+        return rewrap(old, self.run([old.values, new.values], path, present_in(new)), marker)
 
     def _leaf(
-        self, old: Any, new: Any, path: Path, present: Array | None, is_marker: bool = False
+        self, old: Any, new: Any, path: Path, present: Array | None, *, is_marker: bool = False
     ) -> Array:
         old = backends.as_array(old)
         item = shape_of(old)[self.selection.rank :]
@@ -250,15 +272,7 @@ class _Writer:
         new = in_one_library([old, new], path, _name_side)[1]
         if present is not None and rank_of(new) >= present.ndim:
             new = keep_present(new, present)  # Padding need not fit the dtype.
-        return self._put(old, cast_like(new, old, path))
-
-    def _put(self, old: Any, new: Array) -> Array:
-        old = backends.as_array(old)
-        backend = backends.of(old)
-        mask = self.selection.traced_mask
-        if mask is not None:
-            return backend.where(broadcastable(mask, old), new, old)
-        return backend.put(old, self.selection.parts_for(old), new)
+        return _put(old, cast_like(new, old, path), self.selection, self.mask)
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
@@ -280,87 +294,77 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     name = backends.dtype_name(condition)
     if name != "bool":
         raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
-    a, b = _number_as_record(a, b), _number_as_record(b, a)
-    return _Choice(backends.as_array(condition)).run([a, b], ())
+    sides = [_number_as_record(a, b), _number_as_record(b, a)]
+    flat, columns = lined_up(sides, _Sides())
+    require_row_leaves(flat, "where")
+    choose = _Choice(backends.as_array(condition)).choose
+    return rebuild(flat, [choose(a, b, place) for (a, b), place in zip(columns, places_of(flat))])
 
 
-def _number_as_record(tree: Tree, other: Tree, path: Path = ()) -> Tree:
+def _number_as_record(number: Tree, other: Tree, path: Path = ()) -> Tree:
     """A number as a record of the structure of `other`. A tree stays as it is."""
-    if not is_leaf(tree) or rank_of(tree) > 0:
-        return tree
-    if is_leaf(other):  # A NumPy scalar is a number, and goes with any library.
-        is_foreign = isinstance(tree, np.number) and backends.of(other) is not backends.NUMPY
-        return tree.item() if is_foreign else tree
-    if isinstance(other, RaggedNode):
-        raise TypeError(
-            f"{show(path)} is a Ragged, so a number cannot stand for its rows. Empty them with "
-            "bt.clear(tree, condition), or pass a record."
-        )
-    if isinstance(other, MaskedNode):
-        return _number_as_record(tree, other.values, path)
-    if is_constant(other):
-        return other
-    children = children_of(other) or {}
-    spread = {key: _number_as_record(tree, x, (*path, key)) for key, x in children.items()}
-    return with_children(other, spread)
+    if not is_leaf(number) or rank_of(number) > 0:
+        return number
+
+    def for_leaf(leaf: Any, path: Path) -> Any:
+        # A NumPy scalar is a number, and goes with any library.
+        is_foreign = isinstance(number, np.number) and backends.of(leaf) is not backends.NUMPY
+        return number.item() if is_foreign else number
+
+    def for_wrapper(node: WrapperNode, path: Path) -> Tree:
+        if kind_of(node).holds_lists:
+            raise TypeError(
+                f"{show(path)} is a {kind_of(node).name}, so a number cannot stand for its rows. "
+                "Empty them with bt.clear(tree, condition), or pass a record."
+            )
+        return _number_as_record(number, node.values, path)
+
+    return map_tree(other, path, wrapper=for_wrapper, leaf=for_leaf)
 
 
 def _name_choice(i: int) -> str:
     return "`b`" if i else "`a`"
 
 
+class _Sides(Zip):
+    """Lines up the two sides of `where`."""
+
+    def names(self, context: None) -> NameOf:
+        return _name_choice
+
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
+        nodes = aligned(kind, trees, path, _name_choice)
+        markers = [marker_of(node) for node in nodes]
+        if kind is MASKED:  # A plain side may be a record, so one flag stands for any rows.
+            markers = [m if is_kind(x, kind) else x is not None for m, x in zip(markers, trees)]
+        return rewrap(nodes[0], self.run([node.values for node in nodes], path), Operands(markers))
+
+
 class _Choice:
-    """One walk of `where`. It remembers which side is a record, so that a mix is caught."""
+    """One call of `where`. It remembers which side is a record, so that a mix is caught."""
 
     def __init__(self, condition: Array) -> None:
+        self.rows = shape_of(condition)
         self.condition = condition
+        self.mask = RowMask(condition)
         self.sides = [RowsOrRecord(_name_choice(i)) for i in range(2)]
 
-    def run(self, sides: list[Tree], path: Path) -> Tree:
-        if any([isinstance(side, MaskedNode) for side in sides]):
-            return self._masked(sides, path)
-        require_same_structure(sides, path, _name_choice)
-        if isinstance(sides[0], RaggedNode):
-            return self._wrappers(align_wrappers(sides, path), path)
-        if is_constant(sides[0]):
-            return sides[0]
-        if is_leaf(sides[0]):
-            return self._leaves(sides, path)
-        children = paired_children(sides, path, _name_choice)
-        chosen = {key: self.run(column, (*path, key)) for key, column in children.items()}
-        return with_children(model_container(sides), chosen)
+    def choose(self, a: Any, b: Any, place: Place) -> Array:
+        path, shapes = place.path, (shape_of(a), shape_of(b))
+        if place.marks is MASKED and len(shapes[0]) == len(shapes[1]) == 0:
+            like = backends.as_array(a if backends.is_array(a) else b)
+            flags = [backends.to_library_of(x, like) for x in (self.condition, a, b)]
+            return backends.of(like).where(*flags)
+        self._check_shapes(shapes, path)
+        if not are_of_one_type(a, b):
+            sides = [_in_dtype_of(a, b, path), _in_dtype_of(b, a, path)]
+            a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
+        return backends.of(a).where(self.mask.over(a if a.ndim >= b.ndim else b), a, b)
 
-    def _masked(self, sides: list[Tree], path: Path) -> Tree:
-        nodes = all_masked(sides, path)
-        # A plain side may be a record, so its validity is one value for any number of rows.
-        markers = [
-            node.valid if isinstance(side, MaskedNode) else side is not None
-            for side, node in zip(sides, nodes)
-        ]
-        if all([rank_of(marker) == 0 for marker in markers]):
-            like = backends.as_array(nodes[0].valid)
-            markers = [backends.to_library_of(marker, like) for marker in markers]
-            valid = backends.of(like).where(backends.to_library_of(self.condition, like), *markers)
-        else:
-            valid = self._leaves(markers, path)
-        return rewrap(nodes[0], self.run([node.values for node in nodes], path), valid)
-
-    def _wrappers(self, nodes: list[WrapperNode], path: Path) -> Tree:
-        marker = self._leaves([marker_of(node) for node in nodes], path)
-        return rewrap(nodes[0], self.run([node.values for node in nodes], path), marker)
-
-    def _leaves(self, sides: list[Any], path: Path) -> Array:
-        self._check_shapes([shape_of(side) for side in sides], path)
-        sides = [_in_dtype_of(sides[0], sides[1], path), _in_dtype_of(sides[1], sides[0], path)]
-        a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
-        mask = broadcastable(self.condition, a if a.ndim >= b.ndim else b)
-        return backends.of(a).where(mask, a, b)
-
-    def _check_shapes(self, shapes: list[Shape], path: Path) -> None:
-        rows = shape_of(self.condition)
-        full = shapes[0] if len(shapes[0]) >= len(shapes[1]) else shapes[1]
-        fits = [shape in (full, full[len(rows) :], ()) for shape in shapes]
-        if full[: len(rows)] != rows or not all(fits):
+    def _check_shapes(self, shapes: tuple[Shape, Shape], path: Path) -> None:
+        rows = self.rows
+        full, other = shapes if len(shapes[0]) >= len(shapes[1]) else shapes[::-1]
+        if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
             raise ValueError(
                 f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
                 f"condition of shape {rows}. Give one side the condition's rows, and the other "

@@ -14,18 +14,10 @@ from .._ops.convert import tree_to_jax, tree_to_torch
 from .._ops.join import join, quick_cat
 from .._tree.casting import as_objects, cast_exactly, same_values
 from .._tree.engine import flatten
+from .._tree.kinds import MaskedNode
 from .._tree.padding import Slots, Unpadded, pad_leaves, unpadded_leaves
 from .._tree.paths import PathLike, as_paths, show
-from .._tree.protocol import (
-    MaskedNode,
-    Path,
-    StaticNode,
-    Tree,
-    in_words,
-    is_leaf,
-    make_batch,
-    make_tuple,
-)
+from .._tree.protocol import Path, StaticNode, Tree, in_words, is_leaf, make_batch, make_tuple
 from .._tree.shapes import row_count
 from .._tree.walks import model_container, require_same_structure
 from .columns import NO_HINTS, NONE, Column, Hints, form_of, has_rows, unwrap_row

@@ -12,20 +12,10 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
 from .._ops.index import iterate_rows, select_rows
+from .._tree.kinds import MASKED, RAGGED
 from .._tree.padding import Slots, Unpadded
 from .._tree.paths import PathLike, dotted, show, splits, unknown_path
-from .._tree.protocol import (
-    MAX_DEPTH,
-    Key,
-    MaskedNode,
-    Path,
-    Tree,
-    WrapperNode,
-    in_words,
-    make_masked,
-    make_ragged,
-    marker_of,
-)
+from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of
 from .._tree.tracing import concrete
 
 NONE = type(None)
@@ -57,10 +47,10 @@ class Column:
         valid = np.array(flags, bool)
         present = list(compress(self.values, flags))
         inner = Column(present, self.slots.options(valid), self.path, self.depth)
-        return make_masked(build(inner), Unpadded(valid, self.slots))
+        return MASKED.make(build(inner), Unpadded(valid, self.slots))
 
     def ragged(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
-        return make_ragged(build(self.slots.lists(lengths)), Unpadded(lengths, self.slots))
+        return RAGGED.make(build(self.slots.lists(lengths)), Unpadded(lengths, self.slots))
 
     def stacked(self) -> Array:
         return stack_leaves(self.values, 0, self.path, self.slots.name_of, self.types)
@@ -129,7 +119,7 @@ def unwrap_row(value: Any) -> Any:
     if shape_of(marker_of(value)):
         return list(iterate_rows(value))
     marker = concrete(marker_of(value), "collate", "Use bt.stack.")
-    if isinstance(value, MaskedNode):
+    if not kind_of(value).holds_lists:
         return unwrap_row(value.values) if marker else None
     return list(iterate_rows(select_rows(value.values, slice(int(marker)))))
 

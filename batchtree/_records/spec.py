@@ -13,17 +13,17 @@ from .._backends import dtypes, shape_of
 from .._backends.dtypes import Shape
 from .._nodes.batch import Batch
 from .._ops.coerce import as_tree, plain_key
-from .._tree.engine import flatten
-from .._tree.paths import dotted, places, show
+from .._tree.engine import flatten, placed_leaves
+from .._tree.paths import dotted, show
 from .._tree.protocol import (
     Key,
     Path,
-    RaggedNode,
     Tree,
     WrapperNode,
     children_of,
     in_words,
     is_constant,
+    kind_of,
     marker_of,
 )
 from .._tree.shapes import row_count
@@ -158,12 +158,9 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
     if is_constant(tree):
         return ConstantSpec(tree)
     if isinstance(tree, WrapperNode):
-        shape = shape_of(marker_of(tree))
-        spec: Spec
-        if isinstance(tree, RaggedNode):
-            spec = ListSpec(_spec_below(tree.values, len(shape) + 1))
-        else:
-            spec = OptionalSpec(_spec_below(tree.values, len(shape)))
+        kind, marker = kind_of(tree), marker_of(tree)
+        shape, item = kind.batch_shape(marker), _spec_below(tree.values, kind.item_rank(marker))
+        spec: Spec = ListSpec(item) if kind.holds_lists else OptionalSpec(item)
         for size in reversed(shape[rank:]):
             spec = AxisSpec(spec, size)
         return spec
@@ -186,8 +183,8 @@ def check(tree: Any, spec: Any) -> None:
     """
     tree = as_tree(tree)
     wanted, got = dict(outline(as_spec(spec))), dict(outline(spec_of(tree)))
-    for place in places(tree):
-        backend = backends.of(place.leaf)
+    for place, leaf in placed_leaves(tree):
+        backend = backends.of(leaf)
         for name in ("int64", "uint64", "float64", "complex128") if place.marks is None else ():
             if place.path in wanted:
                 wanted[place.path] = wanted[place.path].replace(name, backend.nearest_dtype(name))

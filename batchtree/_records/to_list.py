@@ -9,12 +9,10 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
-from .._ops.index import select_rows
+from .._ops.index import present_items, select_rows
 from .._tree.engine import flatten
-from .._tree.padding import mask_of_lengths, max_len
 from .._tree.paths import show
 from .._tree.protocol import (
-    MaskedNode,
     Path,
     Tree,
     WrapperNode,
@@ -22,6 +20,7 @@ from .._tree.protocol import (
     in_words,
     is_constant,
     is_leaf,
+    kind_of,
     make_tuple,
     marker_of,
 )
@@ -62,7 +61,7 @@ def to_list(tree: Any, spec: Any = None) -> Any:
     is_record = any([rank_of(leaf) == 0 for leaf in flat.leaves])
     if is_record:
         tree = select_rows(tree, None)
-    rows = _rows(tree, length_of(tree, flatten(tree)))
+    rows = _rows(tree, length_of(flatten(tree)))
     if spec is not None:
         spec = as_spec(spec)
         rows = [_decoded(row, spec, ()) for row in rows]
@@ -87,15 +86,15 @@ def _rows(tree: Tree, count: int) -> list[Any]:
 
 
 def _wrapped_rows(node: Any, marker: Array) -> list[Any]:
-    is_masked = isinstance(node, MaskedNode)
-    mask = marker if is_masked else mask_of_lengths(marker, max_len(node))
-    values = select_rows(node.values, mask) if flatten(node.values).leaves else node.values
-    items = _rows(values, int(mask.sum()))
-    if is_masked:
-        present = iter(items)
-        rows = [next(present) if flag else None for flag in marker.reshape(-1).tolist()]
+    kind = kind_of(node)
+    counts = kind.counts(marker)
+    items = _rows(present_items(node, marker), int(counts.sum()))
+    rows: list[Any]
+    if kind.holds_lists:
+        rows = [items[start:stop] for start, stop in pairwise([0, *np.cumsum(counts).tolist()])]
     else:
-        rows = [items[start:stop] for start, stop in pairwise([0, *np.cumsum(marker).tolist()])]
+        present = iter(items)
+        rows = [next(present) if flag else None for flag in counts.reshape(-1).tolist()]
     for axis in range(marker.ndim - 1, 0, -1):
         size = marker.shape[axis]
         rows = [rows[i * size : (i + 1) * size] for i in range(np.prod(marker.shape[:axis]))]

@@ -136,6 +136,13 @@ def in_one_library(leaves: Sequence[Any], path: Path, name_of: NameOf) -> list[A
     ]
 
 
+def are_of_one_type(a: Any, b: Any) -> bool:
+    """Whether these are arrays that share their library, device and dtype."""
+    if type(a) is not type(b) or not backends.is_array(a):
+        return False
+    return bool(a.dtype == b.dtype and backends.location(a) == backends.location(b))
+
+
 def is_python_number(leaf: Any) -> bool:
     if isinstance(leaf, backends.PYTHON_NUMBERS):
         return not isinstance(leaf, np.generic)

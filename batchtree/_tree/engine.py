@@ -1,26 +1,35 @@
 """Flattening and rebuilding trees. This is the only module that imports optree."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import optree
 
 from .. import _backends as backends
-from .._backends import FastBackend
+from .._backends import FastBackend, shape_of
+from .._backends.dtypes import Shape
 from .protocol import (
     BatchNode,
     Node,
     Path,
     StaticNode,
     Tree,
+    WrapperNode,
     children_of,
+    is_constant,
+    kind_of,
     make_node,
     static_key,
     with_children,
 )
+
+if TYPE_CHECKING:
+    from .kinds import Kind
 
 NAMESPACE = "batchtree"
 
@@ -28,6 +37,35 @@ TreeSpec: TypeAlias = optree.PyTreeSpec
 #: The one library of all leaves and their dtypes, if fast kernels may run on them unchecked.
 Traits: TypeAlias = tuple[FastBackend | None, tuple[Any, ...]]
 _MIXED: Traits = (None, ())
+
+
+class Place(NamedTuple):
+    """Where a leaf is in its tree, and what it is there for."""
+
+    path: Path
+    #: The kind of node whose marker this leaf is, or None for data.
+    marks: Kind | None
+    #: The positions, among the leaves, of the markers that stand over it, from the outermost.
+    under: tuple[int, ...]
+    #: Whether its first axis is the tree's rows.
+    has_rows: bool
+
+
+class Plan:
+    """What is known of a tree from its structure alone, and so holds for any other leaves."""
+
+    __slots__ = ("is_cached", "keeps_rows", "kinds", "places", "spec")
+
+    def __init__(self, spec: TreeSpec | Template, kinds: list[Kind], *, is_cached: bool) -> None:
+        self.spec = spec
+        #: The kind of each wrapper in the tree.
+        self.kinds = kinds
+        #: Whether every leaf has the rows as its first axis.
+        self.keeps_rows = not kinds or all([kind.keeps_rows for kind in kinds])
+        #: Whether the root is a node, which can keep a Flat.
+        self.is_cached = is_cached
+        #: Read this with `places_of`, which works it out when it is first needed.
+        self.places: list[Place] | None = None
 
 
 class Template:
@@ -40,9 +78,6 @@ class Template:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
 
-    def leaves(self) -> list[Any]:
-        return _leaves(self._tree)
-
     def unflatten(self, leaves: Sequence[Any]) -> Tree:
         return _refilled(self._tree, iter(leaves))
 
@@ -53,11 +88,14 @@ def _children(tree: Tree) -> dict[Any, Tree] | None:
     return tree.__dict__ if isinstance(tree, Node) else children_of(tree)
 
 
-def _leaves(tree: Tree) -> list[Any]:
+def _leaves(tree: Tree, kinds: list[Kind]) -> list[Any]:
+    """The leaves of a tree. The kinds of its wrappers are added to `kinds`."""
     children = _children(tree)
     if children is None:
         return [tree]
-    return [leaf for child in children.values() for leaf in _leaves(child)]
+    if isinstance(tree, WrapperNode):
+        kinds.append(kind_of(tree))
+    return [leaf for child in children.values() for leaf in _leaves(child, kinds)]
 
 
 def _refilled(tree: Tree, leaves: Iterator[Any]) -> Tree:
@@ -73,26 +111,25 @@ def _refilled(tree: Tree, leaves: Iterator[Any]) -> Tree:
 
 
 class Flat:
-    """A tree's leaves and structure, with what has been learned about them.
+    """A tree's leaves and plan, with what has been learned about the leaves.
 
     Nodes are immutable, so each keeps its Flat, and operations hand one on to their results.
     """
 
-    __slots__ = ("cached", "leaves", "length", "spec", "suits_take", "traits")
+    __slots__ = ("leaves", "length", "plan", "shapes", "suits_take", "traits")
 
     def __init__(
         self,
         leaves: Sequence[Any],
-        spec: TreeSpec | Template,
-        cached: bool,
+        plan: Plan,
         length: int | None = None,
         traits: Traits | None = None,
     ) -> None:
         self.leaves = leaves
-        self.spec = spec
-        self.cached = cached
+        self.plan = plan
         self.length = length
         self.traits = traits
+        self.shapes: list[Shape] | None = None
         self.suits_take: bool | None = None
 
 
@@ -105,19 +142,33 @@ def flatten(tree: Tree) -> Flat:
     """The tree's Flat. Callers must not change its leaves."""
     # torch.compile would guard on a cache that it read, and replay one that it wrote.
     if backends.is_compiling():
-        template = Template(tree)
-        leaves = template.leaves()
+        kinds: list[Kind] = []
+        leaves = _leaves(tree, kinds)
         are_tensors = all([isinstance(leaf, backends.TORCH.ARRAY_TYPE) for leaf in leaves])
         traits = (backends.TORCH, ()) if are_tensors and len(leaves) > 0 else _MIXED
-        return Flat(leaves, template, False, None, traits)
-    if not isinstance(tree, Node):
-        return Flat(*raw_flatten(tree), False)
-    try:
-        flat: Flat = _read_cache(tree)
-    except AttributeError:
-        flat = Flat(*raw_flatten(tree), True)
+        return Flat(leaves, Plan(Template(tree), kinds, is_cached=False), None, traits)
+    is_node = isinstance(tree, Node)
+    if is_node:
+        try:
+            return _read_cache(tree)  # type: ignore[no-any-return]
+        except AttributeError:
+            pass
+    leaves, spec = raw_flatten(tree)
+    kinds = _kinds_in(tree, type(leaves[0]) if leaves else None, [])
+    flat = Flat(leaves, Plan(spec, kinds, is_cached=is_node))
+    if is_node:
         _write_cache(tree, flat)
     return flat
+
+
+def _kinds_in(tree: Tree, leaf_type: type | None, kinds: list[Kind]) -> list[Kind]:
+    """`kinds` with those of the tree's wrappers added. Most children are of `leaf_type`."""
+    if isinstance(tree, WrapperNode):
+        kinds.append(kind_of(tree))
+    for child in (_children(tree) or {}).values():
+        if type(child) is not leaf_type:
+            _kinds_in(child, leaf_type, kinds)
+    return kinds
 
 
 def flatten_each(trees: Sequence[Tree]) -> list[Flat]:
@@ -134,10 +185,11 @@ def rebuild(
     flat: Flat, leaves: Sequence[Any], length: int | None = None, traits: Traits | None = None
 ) -> Tree:
     """The tree of `flat` with other leaves, which must be leaves and not containers."""
-    tree = flat.spec.unflatten(leaves)
+    plan = flat.plan
+    tree = plan.spec.unflatten(leaves)
     # After a graph break, a Flat made eagerly can reach a frame that is being traced.
-    if flat.cached and not backends.is_compiling():
-        _write_cache(tree, Flat(leaves, flat.spec, True, length, traits))
+    if plan.is_cached and not backends.is_compiling():
+        _write_cache(tree, Flat(leaves, plan, length, traits))
     return tree
 
 
@@ -145,6 +197,51 @@ def map_leaves(fn: Callable[[Any], Any], tree: Tree) -> Tree:
     """Every leaf, markers included, replaced by the array `fn(leaf)`."""
     flat = flatten(tree)
     return rebuild(flat, [fn(leaf) for leaf in flat.leaves])
+
+
+def places_of(flat: Flat) -> list[Place]:
+    """The place of each leaf."""
+    plan = flat.plan
+    if plan.places is None:
+        backwards: list[Place] = []
+        root = Place((), None, (), has_rows=True)
+        _survey(plan.spec.unflatten(flat.leaves), root, len(flat.leaves) - 1, backwards)
+        plan.places = backwards[::-1]
+    return plan.places
+
+
+def _survey(tree: Tree, at: Place, last: int, backwards: list[Place]) -> None:
+    """Add the places of a tree, from its last: a marker comes after the values under it."""
+    path, _, under, has_rows = at
+    children = children_of(tree)
+    if children is not None:
+        for key in list(children)[::-1]:
+            _survey(children[key], Place((*path, key), None, under, has_rows), last, backwards)
+    elif isinstance(tree, WrapperNode):
+        kind, position = kind_of(tree), last - len(backwards)
+        has_rows = has_rows and kind.keeps_rows
+        backwards.append(Place(path, kind, under, has_rows))
+        _survey(tree.values, Place(path, None, (*under, position), has_rows), last, backwards)
+    elif not is_constant(tree):
+        backwards.append(at)
+
+
+def placed_leaves(tree: Tree) -> list[tuple[Place, Any]]:
+    flat = flatten(tree)
+    return list(zip(places_of(flat), flat.leaves))
+
+
+def shapes_of(flat: Flat) -> list[Shape]:
+    """The shape of each leaf. One that lacks the rows gets the batch shape of its wrapper."""
+    if flat.shapes is None:
+        shapes = [shape_of(leaf) for leaf in flat.leaves]
+        places = [] if flat.plan.keeps_rows else places_of(flat)
+        for i, place in enumerate(places):
+            if not place.has_rows:
+                j = next(j for j in (*place.under, i) if not places[j].has_rows)
+                shapes[i] = places[j].marks.batch_shape(flat.leaves[j])  # type: ignore[union-attr]
+        flat.shapes = shapes
+    return flat.shapes
 
 
 def traits_of(flat: Flat) -> Traits:
@@ -217,6 +314,16 @@ def register_with_optree(cls: type[Node]) -> None:
     )
 
 
+def register_list_class(cls: type[list[Any]]) -> None:
+    """Make a subclass of `list` flatten as a list does. It comes back as a plain one."""
+    optree.register_pytree_node(
+        cls,
+        lambda items: (list(items), None),
+        lambda _, items: list(items),
+        namespace=NAMESPACE,
+    )
+
+
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
 
@@ -240,6 +347,8 @@ _registrars: list[Registrar] = [register_with_optree]
 
 
 def add_class(cls: type[Node]) -> None:
+    if not (issubclass(cls, (BatchNode, StaticNode)) or hasattr(cls, "_batchtree_kind")):
+        raise TypeError(f"{cls.__name__} is a node of no known kind. Give it a Kind.")
     with _lock:
         _classes.append(cls)
         for registrar in _registrars:

@@ -1,7 +1,7 @@
 """Padding: what fills it, which values are not padding, and making room for more."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,20 +11,9 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .casting import cast_like, fit_number
-from .engine import flatten, map_leaves, raw_flatten, rebuild
-from .paths import PathLike, all_paths, find, is_under, places, show, unknown_path
-from .protocol import (
-    MaskedNode,
-    Path,
-    RaggedNode,
-    Tree,
-    WrapperNode,
-    is_constant,
-    is_leaf,
-    map_children,
-    marker_of,
-    rewrap,
-)
+from .engine import Place, flatten, map_leaves, placed_leaves, places_of, rebuild
+from .paths import PathLike, all_paths, find, is_under, show, unknown_path
+from .protocol import Path, Tree, WrapperNode, kind_of, marker_of
 from .tracing import concrete
 
 _MAX_PADDED_BYTES = 2 * 2**30
@@ -122,21 +111,6 @@ def leaf_for_markers(tree: Tree) -> Any:
     return None
 
 
-def max_len(node: RaggedNode) -> int:
-    leaves = flatten(node.values).leaves
-    if leaves:
-        width: int = leaves[0].shape[rank_of(node.lengths)]
-        return width
-    lengths = concrete(node.lengths, "A Ragged with no leaves", "Give its items a field.")
-    return int(lengths.max(initial=0))
-
-
-def inner_shape(node: WrapperNode) -> Shape:
-    """The leading axes that all of `node.values` share."""
-    shape = shape_of(marker_of(node))
-    return (*shape, max_len(node)) if isinstance(node, RaggedNode) else shape
-
-
 def length_mask(lengths: Array, width: int) -> Array:
     return backends.of(lengths).arange(width, lengths) < lengths[..., None]
 
@@ -144,21 +118,49 @@ def length_mask(lengths: Array, width: int) -> Array:
 def broadcastable(mask: Array, leaf: Array) -> Array:
     """A mask over leading axes, ready to broadcast against `leaf`."""
     mask = backends.to_library_of(mask, leaf)
-    return mask[(..., *[None] * (rank_of(leaf) - mask.ndim))]
+    extra = rank_of(leaf) - mask.ndim
+    return mask[(..., *[None] * extra)] if extra > 0 else mask
+
+
+class RowMask:
+    """A mask over leading axes that serves many leaves, reshaped once for each rank and device."""
+
+    def __init__(self, mask: Array) -> None:
+        self._mask = mask
+        self._forms: dict[Any, Array] = {}
+
+    def over(self, leaf: Array) -> Array:
+        key = (leaf.ndim, backends.location(leaf))
+        if key not in self._forms:
+            self._forms[key] = broadcastable(self._mask, leaf)
+        return self._forms[key]
 
 
 def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
     """Which of `node.values` are present, given which of the node's own rows are."""
-    marker = backends.as_array(marker_of(node))
-    own = length_mask(marker, max_len(node)) if isinstance(node, RaggedNode) else marker
-    return own if outer is None else own & broadcastable(outer, own)
+    kind = kind_of(node)
+    return kind.present(backends.as_array(marker_of(node)), kind.item_shape(node), outer)
 
 
-def collapsed(node: MaskedNode) -> MaskedNode:
-    """A Masked of a Masked as one Masked: absent at either level is simply absent."""
-    while isinstance(node.values, MaskedNode):
-        node = rewrap(node.values, node.values.values, present_in(node.values, node.valid))
-    return node
+class Presence:
+    """Which values of a tree's leaves are present. Each marker's mask is made at most once."""
+
+    def __init__(self, places: Sequence[Place], leaves: Sequence[Any]) -> None:
+        self._places = places
+        self._leaves = leaves
+        self._masks: dict[int, Array] = {}
+
+    def of(self, i: int) -> Array | None:
+        """The mask over the leading axes of leaf `i`; None if no marker stands over it."""
+        place, leaf = self._places[i], self._leaves[i]
+        if not place.under:
+            return None
+        j = place.under[-1]
+        if j not in self._masks:
+            kind: Any = self._places[j].marks
+            below = shape_of(leaf) if place.marks is None else place.marks.batch_shape(leaf)
+            self._masks[j] = kind.present(backends.as_array(self._leaves[j]), below, self.of(j))
+        return self._masks[j]
 
 
 def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:
@@ -170,32 +172,18 @@ def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:
     return backend.where(broadcastable(present, leaf), leaf, backend.full((), filler, leaf))
 
 
-def map_present(
-    fn: Callable[[Path, Any, Array | None], Any],
-    tree: Tree,
-    present: Array | None = None,
-    path: Path = (),
-) -> Tree:
-    """Replace each data leaf by `fn(path, leaf, present)`, and zero the markers of absent rows."""
-    if is_constant(tree):
-        return tree
-    if is_leaf(tree):
-        return fn(path, tree, present)
-    if isinstance(tree, WrapperNode):
-        values = map_present(fn, tree.values, present_in(tree, present), path)
-        return rewrap(tree, values, keep_present(marker_of(tree), present))
-    return map_children(lambda key, child: map_present(fn, child, present, (*path, key)), tree)
-
-
 def fill_absent(tree: Tree, fill: Fill, path: Path = ()) -> Tree:
-    """The tree with `fill` in all padding and absent values."""
-
-    def fill_leaf(path: Path, leaf: Any, present: Array | None) -> Any:
-        if present is None:
-            return leaf
-        return keep_present(leaf, present, fill.value(path, backends.as_array(leaf)))
-
-    return map_present(fill_leaf, tree, None, path)
+    """The tree with `fill` in all padding and absent values, and absent rows' markers zeroed."""
+    flat = flatten(tree)
+    places, leaves = places_of(flat), list(flat.leaves)
+    presence = Presence(places, flat.leaves)
+    for i, place in enumerate(places):
+        if place.marks is None and place.under:
+            filler = fill.value((*path, *place.path), backends.as_array(leaves[i]))
+            leaves[i] = keep_present(leaves[i], presence.of(i), filler)
+        elif place.marks is not None and place.marks.keeps_rows:
+            leaves[i] = keep_present(leaves[i], presence.of(i))
+    return rebuild(flat, leaves)
 
 
 def filled_with_real_item(leaf: Array, present: Array) -> Array:
@@ -213,15 +201,6 @@ def filled_with_real_item(leaf: Array, present: Array) -> Array:
     if dtypes.is_number(backend.dtype_name(leaf)):
         sample = backend.where(backend.reduce("any", flags, 0), sample, backend.full((), 1, leaf))
     return backend.where(broadcastable(present, leaf), leaf, sample)
-
-
-def require_leading(tree: Tree, shape: Shape, path: Path, fix: str) -> None:
-    """Raise unless every leaf of `tree` starts with the axes `shape`."""
-    for leaf in flatten(tree).leaves:
-        if shape_of(leaf)[: len(shape)] != shape:
-            raise ValueError(
-                f"{show(path)} has shape {shape_of(leaf)}, but must start with {shape}. {fix}"
-            )
 
 
 def mask_of_lengths(lengths: Array, width: int) -> Array:
@@ -255,12 +234,14 @@ def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
 def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
     """`scatter_leaf` over a tree. A Ragged inside gets empty lists, and a Masked absent values."""
     leaves = [
-        scatter_leaf(
-            place.leaf, mask, None if place.wrapped else fill.value(place.path, place.leaf)
-        )
-        for place in places(packed, path)
+        scatter_leaf(leaf, mask, None if _is_wrapped(at) else fill.value((*path, *at.path), leaf))
+        for at, leaf in placed_leaves(packed)
     ]
     return rebuild(flatten(packed), leaves)
+
+
+def _is_wrapped(place: Place) -> bool:
+    return bool(place.under) or place.marks is not None
 
 
 def check_scattering(packed: Tree, rows: int, path: Path) -> None:
@@ -279,77 +260,6 @@ def resize_leaf(leaf: Array, axis: int, width: int) -> Array:
     backend = backends.of(leaf)
     zeros = backend.full((*leaf.shape[:axis], extra, *leaf.shape[axis + 1 :]), None, leaf)
     return backend.concatenate([leaf, zeros], axis)
-
-
-def resized_values(node: RaggedNode, width: int) -> Tree:
-    if max_len(node) == width:
-        return node.values
-    axis = rank_of(node.lengths)
-    return map_leaves(lambda leaf: resize_leaf(leaf, axis, width), node.values)
-
-
-def bytes_at_width(node: RaggedNode, width: int) -> int:
-    axis = rank_of(node.lengths)
-    return sum(
-        byte_size(leaf, (*leaf.shape[:axis], width, *leaf.shape[axis + 1 :]))
-        for leaf in flatten(node.values).leaves
-    )
-
-
-def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
-    if not backends.is_traced(nodes[0].lengths):
-        padded = sum(bytes_at_width(node, width) for node in nodes)
-        check_padding(padded, sum(bytes_at_width(node, max_len(node)) for node in nodes), path)
-
-
-def blank_values(model: WrapperNode, batch_shape: Shape) -> Tree:
-    """Zeros like `model.values`, for another batch shape."""
-    rank = rank_of(marker_of(model))
-
-    def blank(leaf: Any) -> Array:
-        leaf = backends.as_array(leaf)
-        return backends.of(leaf).full((*batch_shape, *leaf.shape[rank:]), None, leaf)
-
-    return map_leaves(blank, model.values)
-
-
-def is_untyped(node: WrapperNode) -> bool:
-    """Whether the node comes from empty lists or None alone, so that its item type is a guess."""
-    if not isinstance(node, RaggedNode):
-        return node.values is None
-    values, lengths = node.values, node.lengths
-    if not backends.is_array(values) or backends.dtype_name(values) != "float64":
-        return False
-    if rank_of(values) != rank_of(lengths) + 1:
-        return False
-    # `repad` may have given the empty lists a width.
-    return values.shape[-1] == 0 or not (
-        backends.is_traced(lengths) or backends.host(lengths).any()
-    )
-
-
-def align_wrappers(nodes: Sequence[Any], path: Path) -> list[Any]:
-    """Raggeds, or Maskeds, with one width and with their markers in one library.
-
-    One that holds nothing has no say: it takes the item type of the others.
-    """
-    is_ragged = isinstance(nodes[0], RaggedNode)
-    widths = [inner_shape(node)[-1] if is_ragged else 0 for node in nodes]
-    width = max(widths)
-    untyped = [is_untyped(node) for node in nodes]
-    blank = [guess or (is_ragged and own == 0) for guess, own in zip(untyped, widths)]
-    if all(blank):
-        blank = [False] * len(nodes) if all(untyped) else untyped
-    model = nodes[blank.index(False)]
-    if any([own != width for own in widths]):
-        check_widening(nodes, width, path)
-    aligned = []
-    for node, is_blank in zip(nodes, blank):
-        marker = backends.to_library_of(marker_of(node), marker_of(model))
-        values = blank_values(model, shape_of(marker)) if is_blank else node.values
-        same = rewrap(node, values, marker)
-        aligned.append(rewrap(node, resized_values(same, width), marker) if is_ragged else same)
-    return aligned
 
 
 class Slots:
@@ -414,19 +324,15 @@ def unpadded_leaves(tree: Tree, slots: Slots) -> Tree:
 
 def pad_leaves(tree: Tree) -> Tree:
     """A tree with `Unpadded` leaves, padded. It is refused first if it is nearly all filler."""
-    leaves, spec = raw_flatten(tree)
-    sizes = [leaf.padded_bytes() for leaf in leaves]
-    data_bytes = sum([byte_size(leaf.values) for leaf in leaves])
+    flat = flatten(tree)
+    sizes = [leaf.padded_bytes() for leaf in flat.leaves]
+    data_bytes = sum([byte_size(leaf.values) for leaf in flat.leaves])
     if is_wasteful(sum(sizes), data_bytes):
-        raise padding_error(sum(sizes), data_bytes, places(tree)[sizes.index(max(sizes))].path)
-    return _with_markers_moved(spec.unflatten([x.slots.place(x.values) for x in leaves]))
-
-
-def _with_markers_moved(tree: Tree) -> Tree:
-    """Lengths and flags are counted in NumPy, but belong in the library of their values."""
-    if leaf_for_markers(tree) is None or is_leaf(tree):
-        return tree
-    if not isinstance(tree, WrapperNode):
-        return map_children(lambda key, child: _with_markers_moved(child), tree)
-    marker = backends.to_library_of(marker_of(tree), leaf_for_markers(tree))
-    return rewrap(tree, _with_markers_moved(tree.values), marker)
+        raise padding_error(sum(sizes), data_bytes, places_of(flat)[sizes.index(max(sizes))].path)
+    leaves = [leaf.slots.place(leaf.values) for leaf in flat.leaves]
+    # Lengths and flags are counted in NumPy, but belong in the library of their values.
+    foreign = [i for i, leaf in enumerate(leaves) if backends.of(leaf) is not backends.NUMPY]
+    for i in foreign[::-1]:
+        for j in places_of(flat)[i].under:
+            leaves[j] = backends.to_library_of(leaves[j], leaves[i])
+    return rebuild(flat, leaves)

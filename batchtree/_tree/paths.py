@@ -4,11 +4,11 @@ A path looks through a Ragged or Masked: `values`, `lengths` and `valid` are not
 """
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Container, Iterable
+from typing import Any, TypeAlias
 
 from .. import _backends as backends
-from .protocol import Key, Path, Tree, WrapperNode, children_of, is_constant, marker_of
+from .protocol import BatchNode, Key, Path, Tree, WrapperNode, children_of
 
 PathLike: TypeAlias = str | tuple[Key, ...]
 _MAX_NAMES = 12
@@ -42,9 +42,12 @@ def splits(path: PathLike) -> list[tuple[Key, PathLike]]:
         raise TypeError(
             f"A path is a dotted string or a tuple of keys, got {type(path).__name__} {path!r}."
         )
-    words = path.split(".")
-    prefixes = [(".".join(words[:i]), ".".join(words[i:])) for i in range(len(words) - 1, 0, -1)]
-    return [(path, ()), *prefixes]
+    ways: list[tuple[Key, PathLike]] = [(path, ())]
+    dot = path.rfind(".")
+    while dot >= 0:
+        ways.append((path[:dot], path[dot + 1 :]))
+        dot = path.rfind(".", 0, dot)
+    return ways
 
 
 def unwrapped(tree: Tree) -> Tree:
@@ -55,9 +58,10 @@ def unwrapped(tree: Tree) -> Tree:
 
 def match_key(container: Tree, key: Key) -> Key | None:
     """The key of the child that `key` names: in a tuple, a position or a field name."""
+    if isinstance(container, BatchNode):
+        return key if key in container.__dict__ else None
     if not isinstance(container, (tuple, list)):
-        children = container if isinstance(container, Mapping) else children_of(container)
-        return key if children is not None and key in children else None
+        return key if isinstance(container, dict) and key in container else None
     names = getattr(container, "_fields", ())
     if key in names:
         return int(names.index(key))
@@ -68,15 +72,21 @@ def match_key(container: Tree, key: Key) -> Key | None:
     return key % len(container) if -len(container) <= key < len(container) else None
 
 
+def child_at(container: Tree, key: Any) -> Tree:
+    return container.__dict__[key] if isinstance(container, BatchNode) else container[key]
+
+
 def find(tree: Tree, path: PathLike) -> Path | None:
     """The keys that `path` stands for in this tree, or None if it is not there."""
+    if isinstance(tree, BatchNode) and type(path) is str and path in tree.__dict__:
+        return (path,)
     if path == ():
         return ()
     container = unwrapped(tree)
     for head, rest in splits(path):
         key = match_key(container, head)
         if key is not None:
-            tail = find((children_of(container) or {})[key], rest)
+            tail = find(child_at(container, key), rest)
             if tail is not None:
                 return (key, *tail)
     return () if path == "" else None
@@ -100,39 +110,19 @@ def unknown_path(path: PathLike, known: Iterable[PathLike]) -> str:
     return f"There is no field '{wanted}'. {hint}"
 
 
-def all_paths(tree: Tree, path: Path = ()) -> list[Path]:
-    """The path of every field and subtree."""
-    paths: list[Path] = []
+def parts_of(tree: Tree, path: Path = ()) -> list[tuple[Path, Tree]]:
+    """The tree, and every field and subtree in it, each with its path. Parents come first."""
+    parts = [(path, tree)]
     for key, child in (children_of(unwrapped(tree)) or {}).items():
-        paths += [(*path, key), *all_paths(child, (*path, key))]
-    return paths
+        parts += parts_of(child, (*path, key))
+    return parts
 
 
-def is_under(path: Path, prefixes: Iterable[Path]) -> bool:
-    return any(path[: len(prefix)] == prefix for prefix in prefixes)
+def all_paths(tree: Tree) -> list[Path]:
+    """The path of every field and subtree."""
+    return [path for path, _ in parts_of(tree)[1:]]
 
 
-class Place(NamedTuple):
-    """A leaf and where it is."""
-
-    path: Path
-    leaf: Any
-    #: The Ragged or Masked whose marker this leaf is, or None for data.
-    marks: WrapperNode | None
-    #: Whether the leaf lies inside a Ragged or Masked.
-    wrapped: bool
-
-
-def places(tree: Tree, path: Path = (), wrapped: bool = False) -> list[Place]:
-    """Every leaf in flattening order: the slow second walk that explains a tree by path."""
-    if is_constant(tree):
-        return []
-    if isinstance(tree, WrapperNode):
-        return [*places(tree.values, path, True), Place(path, marker_of(tree), tree, True)]
-    children = children_of(tree)
-    if children is None:
-        return [Place(path, tree, None, wrapped)]
-    found: list[Place] = []
-    for key, child in children.items():
-        found += places(child, (*path, key), wrapped)
-    return found
+def is_under(path: Path, prefixes: Container[Path]) -> bool:
+    """Whether the path is, or lies below, one of `prefixes`: a set or dict, for linear time."""
+    return any([path[:end] in prefixes for end in range(len(path) + 1)])

@@ -4,8 +4,14 @@ Every node keeps its children in its instance `__dict__`, in flattening order. N
 method on a node, since a field of the same name would hide it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    from .kinds import Kind
 
 Tree: TypeAlias = Any
 Key: TypeAlias = str | int
@@ -36,20 +42,11 @@ class BatchNode(Node):
 
 
 class WrapperNode(Node):
-    """`values`, and a marker leaf that says which of them are present."""
+    """`values`, and a marker leaf that says which of them are present. Its kind says how."""
 
     __slots__ = ()
+    _batchtree_kind: ClassVar[Kind]
     values: Any
-
-
-class RaggedNode(WrapperNode):
-    __slots__ = ()
-    lengths: Any
-
-
-class MaskedNode(WrapperNode):
-    __slots__ = ()
-    valid: Any
 
 
 class StaticNode(Node):
@@ -73,24 +70,19 @@ def make_node(cls: type[N], keys: Iterable[str], children: Iterable[Any]) -> N:
 
 def make_batch(fields: dict[str, Any], cls: type | None = None) -> Any:
     """A Batch; of the class `cls` if the fields include all that it declares, and it hides none."""
+    plain = PUBLIC["Batch"]
     keeps_class = (
-        cls is not None
+        cls is not plain
+        and cls is not None
         and issubclass(cls, BatchNode)
         and all([name in fields for name in cls._batchtree_declared])
         and not any([name in fields for name in cls._batchtree_reserved])
     )
-    keys = sorted(fields)
-    return make_node(
-        cls if cls and keeps_class else PUBLIC["Batch"], keys, [fields[key] for key in keys]
-    )
-
-
-def make_ragged(values: Tree, lengths: Any) -> Any:
-    return make_node(PUBLIC["Ragged"], ("values", "lengths"), (values, lengths))
-
-
-def make_masked(values: Tree, valid: Any) -> Any:
-    return make_node(PUBLIC["Masked"], ("values", "valid"), (values, valid))
+    batch = object.__new__(cls if cls and keeps_class else plain)
+    own = batch.__dict__
+    for key in sorted(fields):
+        own[key] = fields[key]
+    return batch
 
 
 def make_tuple(cls: type, items: Sequence[Any]) -> Any:
@@ -99,9 +91,13 @@ def make_tuple(cls: type, items: Sequence[Any]) -> Any:
     return cls(*items) if hasattr(cls, "_fields") else cls(items)
 
 
+def kind_of(node: WrapperNode) -> Kind:
+    return node._batchtree_kind
+
+
 def marker_of(node: WrapperNode) -> Any:
-    """The `lengths` of a Ragged or the `valid` of a Masked. Its shape is the batch shape."""
-    return node.lengths if isinstance(node, RaggedNode) else node.__dict__["valid"]
+    """The `lengths` of a Ragged or the `valid` of a Masked."""
+    return node.__dict__[node._batchtree_kind.marker_name]
 
 
 def rewrap(node: WrapperNode, values: Tree, marker: Any) -> Any:
@@ -109,7 +105,7 @@ def rewrap(node: WrapperNode, values: Tree, marker: Any) -> Any:
 
 
 def children_of(tree: Tree) -> dict[Any, Tree] | None:
-    """The children of a Batch or tuple by key, for reading; None for anything else.
+    """The children of a Batch or tuple by key, in flattening order; None for anything else.
 
     Raw `tree_map` can leave dicts and lists inside a tree, so those count too.
     """
@@ -117,7 +113,9 @@ def children_of(tree: Tree) -> dict[Any, Tree] | None:
         return tree.__dict__
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
-    return {key: tree[key] for key in sorted(tree)} if isinstance(tree, dict) else None
+    if not isinstance(tree, dict):
+        return None
+    return {key: tree[key] for key in (tree if isinstance(tree, OrderedDict) else sorted(tree))}
 
 
 def with_children(like: Tree, children: dict[Any, Tree]) -> Tree:
@@ -125,12 +123,6 @@ def with_children(like: Tree, children: dict[Any, Tree]) -> Tree:
     if isinstance(like, (tuple, list)):
         return make_tuple(type(like), [children.get(i) for i in range(len(like))])
     return make_batch(children, type(like))
-
-
-def map_children(fn: Callable[[Any, Tree], Tree], tree: Tree) -> Tree:
-    """A Batch or tuple with each child replaced by `fn(key, child)`."""
-    children = children_of(tree) or {}
-    return with_children(tree, {key: fn(key, child) for key, child in children.items()})
 
 
 def field_names(tree: Tree) -> tuple[str, ...] | None:

@@ -1,28 +1,154 @@
-"""Pairing the parts of several trees by key, and the errors when they do not pair."""
+"""The walks for what changes a structure: a map with a hook for wrappers, and a zip.
 
-from collections.abc import Sequence
-from typing import Any
+The third walk, which only reads, is `paths.parts_of`. Work that keeps the structure needs none of
+them: it is a loop over the leaves and their places.
+"""
 
-from .. import _backends as backends
-from .._backends import shape_of
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
 from .casting import NameOf
-from .engine import flatten
-from .padding import align_wrappers
+from .engine import Flat, flatten, flatten_each, shapes_of, traits_of
 from .paths import show, show_all
 from .protocol import (
     PUBLIC,
     BatchNode,
-    MaskedNode,
     Path,
-    RaggedNode,
+    Sentinel,
     StaticNode,
     Tree,
+    WrapperNode,
     children_of,
     field_names,
     in_words,
-    make_masked,
+    is_constant,
+    is_leaf,
+    kind_of,
     static_key,
+    with_children,
 )
+
+if TYPE_CHECKING:
+    from .kinds import Kind
+
+Hook: TypeAlias = Callable[[Any, Path], Tree]
+
+#: Stands for a key that an input lacks.
+ABSENT = Sentinel()
+#: Stands for a field that is left out of the result.
+DROPPED = Sentinel()
+
+
+def map_tree(tree: Tree, path: Path = (), *, wrapper: Hook, leaf: Hook | None = None) -> Tree:
+    """The tree with each outermost wrapper, and each leaf outside them, replaced by its hook."""
+    children = children_of(tree)
+    if children is not None:
+        mapped = {
+            key: map_tree(child, (*path, key), wrapper=wrapper, leaf=leaf)
+            for key, child in children.items()
+        }
+        return with_children(tree, mapped)
+    if isinstance(tree, WrapperNode):
+        return wrapper(tree, path)
+    return tree if leaf is None or is_constant(tree) else leaf(tree, path)
+
+
+class Zip:
+    """Walks several trees in step, pairing fields by key, and builds one tree.
+
+    A subclass says what becomes of leaves and wrappers. `context` is its own, and is handed down.
+    """
+
+    def run(self, trees: list[Tree], path: Path = (), context: Any = None) -> Tree:
+        kind = leading_kind(trees)
+        if kind is not None:
+            return self.wrappers(kind, trees, path, context)
+        require_same_structure(trees, path, self.names(context))
+        if is_constant(trees[0]):
+            return trees[0]
+        if is_leaf(trees[0]):
+            return self.leaves(trees, path, context)
+        fields = {}
+        for key, column in self.columns(trees, path).items():
+            child = self.field(column, (*path, key), context)
+            if child is not DROPPED:
+                fields[key] = child
+        return with_children(self.container(trees), fields)
+
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: Any) -> Tree:
+        """The result where at least one of the trees is a wrapper, of this kind."""
+        raise NotImplementedError
+
+    def leaves(self, leaves: list[Any], path: Path, context: Any) -> Tree:
+        return Operands(leaves)
+
+    def names(self, context: Any) -> NameOf:
+        return name_input
+
+    def columns(self, containers: list[Tree], path: Path) -> dict[Any, list[Tree]]:
+        return paired_children(containers, path, self.names(None))
+
+    def field(self, column: list[Tree], path: Path, context: Any) -> Tree:
+        return self.run(column, path, context)
+
+    def container(self, containers: list[Tree]) -> Tree:
+        return model_container(containers)
+
+
+class Operands:
+    """A leaf of a zipped tree: what each input has in that place."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = items
+
+
+def lined_up(trees: list[Tree], zipper: Zip) -> tuple[Flat, list[Sequence[Any]]]:
+    """The result's structure, and for each of its leaves, what each tree has there.
+
+    `zipper` brings trees that differ to one structure, with `Operands` for its leaves.
+    """
+    flats = flatten_each(trees)
+    if all([_pairs_leaf_by_leaf(flats[0], flat) for flat in flats[1:]]):
+        return flats[0], list(zip(*[flat.leaves for flat in flats]))
+    flat = flatten(zipper.run(trees))
+    return flat, [operands.items for operands in flat.leaves]
+
+
+def _pairs_leaf_by_leaf(a: Flat, b: Flat) -> bool:
+    if a is b:
+        return True
+    if a.plan is not b.plan and a.plan.spec != b.plan.spec:
+        return False
+    if not a.plan.kinds:
+        return True
+    # Wrappers need no aligning if they have the same room, in one library.
+    traits = traits_of(a)
+    is_alike = traits[0] is not None and traits == traits_of(b)
+    return is_alike and a.plan.keeps_rows and shapes_of(a) == shapes_of(b)
+
+
+def leading_kind(trees: Sequence[Tree]) -> Kind | None:
+    """The kind of wrapper that the trees have together at their roots, if any has one."""
+    found = None
+    for tree in trees:
+        if isinstance(tree, WrapperNode):
+            kind = kind_of(tree)
+            found = kind if found is None or kind.precedence < found.precedence else found
+    return found
+
+
+def is_kind(tree: Tree, kind: Kind) -> bool:
+    return isinstance(tree, WrapperNode) and kind_of(tree) is kind
+
+
+def aligned(kind: Kind, trees: Sequence[Tree], path: Path, name_of: NameOf) -> list[Any]:
+    """The trees as wrappers of `kind`, with the same room. One that cannot be that raises."""
+    model = next(tree for tree in trees if is_kind(tree, kind))
+    nodes = [tree if is_kind(tree, kind) else kind.adopt(tree, model) for tree in trees]
+    require_same_structure(nodes, path, name_of)
+    return kind.align(nodes, path)
 
 
 def name_input(i: int) -> str:
@@ -37,8 +163,8 @@ def pairing_key(tree: Tree) -> Any:
         return ("tuple", len(tree))
     if isinstance(tree, StaticNode):
         return ("static", static_key(tree.value))
-    if isinstance(tree, (RaggedNode, MaskedNode)):
-        return "ragged" if isinstance(tree, RaggedNode) else "masked"
+    if isinstance(tree, WrapperNode):
+        return kind_of(tree).name
     return "none" if tree is None else "leaf"
 
 
@@ -57,7 +183,7 @@ def mismatch(path: Path, a: Tree, a_name: str, b: Tree, b_name: str) -> ValueErr
     fix = "Give it the same structure in both."
     if isinstance(a, StaticNode) or isinstance(b, StaticNode):
         fix = "A Static must be equal in all of them; make it an ordinary field if it varies."
-    elif isinstance(a, RaggedNode) or isinstance(b, RaggedNode):
+    elif any([isinstance(x, WrapperNode) and kind_of(x).holds_lists for x in (a, b)]):
         fix = "Make both a Ragged, with bt.pad."
     return ValueError(
         f"{show(path)} is {in_words(a)} in {a_name} but {in_words(b)} in {b_name}. {fix}"
@@ -88,7 +214,7 @@ def paired_children(trees: Sequence[Tree], path: Path, name_of: NameOf) -> dict[
     """For each key of some Batches or tuples, the child in each of them."""
     children = [children_of(tree) or {} for tree in trees]
     for i, other in enumerate(children):
-        if tuple(other) != tuple(children[0]):
+        if sorted(other) != sorted(children[0]):
             only_first = [(*path, key) for key in children[0] if key not in other]
             only_other = [(*path, key) for key in other if key not in children[0]]
             raise ValueError(
@@ -109,17 +235,3 @@ def model_container(trees: Sequence[Tree]) -> Tree:
     ):
         return {}
     return special[0]
-
-
-def all_masked(trees: Sequence[Tree], path: Path) -> list[Any]:
-    """The trees as aligned Maskeds. A plain one is all valid."""
-    model = next(tree for tree in trees if isinstance(tree, MaskedNode))
-    valid = backends.as_array(model.valid)
-    masked = []
-    for tree in trees:
-        if not isinstance(tree, MaskedNode):
-            leaves = flatten(tree).leaves
-            shape = shape_of(leaves[0])[: valid.ndim] if leaves else valid.shape
-            tree = make_masked(tree, backends.of(valid).full(shape, True, valid))
-        masked.append(tree)
-    return align_wrappers(masked, path)

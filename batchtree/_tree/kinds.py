@@ -1,0 +1,434 @@
+"""The kinds of wrapper. Each says here how it behaves, and the rest of the package asks it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.dtypes import Array, Shape
+from .engine import Place, flatten, map_leaves, places_of, shapes_of
+from .padding import (
+    broadcastable,
+    byte_size,
+    check_padding,
+    keep_present,
+    leaf_for_markers,
+    length_mask,
+    mask_of_lengths,
+    present_in,
+    resize_leaf,
+)
+from .paths import show
+from .protocol import (
+    PUBLIC,
+    Path,
+    Tree,
+    WrapperNode,
+    in_words,
+    is_leaf,
+    kind_of,
+    make_node,
+    marker_of,
+    rewrap,
+)
+from .shapes import disagreement
+from .tracing import concrete
+
+
+class Kind:
+    """How a node's marker says which of its `values` are present.
+
+    The methods that are given here suit a kind whose leaves all start with its batch axes. Any
+    other sets `keeps_rows` to False, and has its own `batch_shape`, `take` and `join`.
+    """
+
+    #: The name of the public class.
+    name: ClassVar[str]
+    marker_name: ClassVar[str]
+    marker_dtype: ClassVar[str]
+    #: Whether a row is a list of items. Otherwise it is one item, or none.
+    holds_lists: ClassVar[bool]
+    #: Where kinds meet, the lowest is the outer one.
+    precedence: ClassVar[int]
+    #: Whether the marker and the values have the rows as their first axis.
+    keeps_rows: ClassVar[bool] = True
+    #: The advice for an index or axis that reaches past the batch axes.
+    other_axes: ClassVar[str] = (
+        "Its other axes are not batch axes: work on its `.values`, or on `.dense()`."
+    )
+
+    def make(self, values: Tree, marker: Any) -> Any:
+        """A node, with no conversion or check."""
+        return make_node(PUBLIC[self.name], ("values", self.marker_name), (values, marker))
+
+    # Shapes, and which values are present.
+
+    def batch_shape(self, marker: Any) -> Shape:
+        return shape_of(marker)
+
+    def item_rank(self, marker: Any) -> int:
+        """How many axes `item_shape` has."""
+        return len(self.needed_axes(marker))
+
+    def item_shape(self, node: Any) -> Shape:
+        """The leading axes that all of `node.values` share."""
+        raise NotImplementedError
+
+    def present(self, marker: Array, below: Shape, outer: Array | None) -> Array:
+        """A mask of `item_shape`, which `below` starts with. `outer` says which rows count."""
+        raise NotImplementedError
+
+    def counts(self, marker: Array) -> Array:
+        """How many items each row has."""
+        return marker
+
+    def item_index(self, node: Any, known: Array) -> Any:
+        """The index into `node.values` of the present items, given the marker on the host."""
+        raise NotImplementedError
+
+    # Validation.
+
+    def accepts(self, dtype: str) -> bool:
+        """Whether a marker may have this dtype."""
+        return dtypes.kind(dtype) in ("b" if self.marker_dtype == "bool" else "iu")
+
+    def needed_axes(self, marker: Any) -> list[Any]:
+        """The axes that the values must start with. A name stands for any size that they share."""
+        return list(shape_of(marker))
+
+    def bad_value(self, node: Any, known: Array) -> tuple[int, int] | None:
+        """A value of the marker that `node.values` has no room for, and the room; else None."""
+        return None
+
+    # Working with others of the kind.
+
+    def is_untyped(self, node: Any) -> bool:
+        """Whether the node comes from empty lists or None alone, so its item type is a guess."""
+        raise NotImplementedError
+
+    def adopt(self, tree: Tree, model: Any) -> Tree:
+        """A tree of another kind as a node like `model`, or as it is if it cannot be one."""
+        return tree
+
+    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
+        """The nodes with the same room for items, and with their markers in one library.
+
+        One that holds nothing takes the item type of the others.
+        """
+        raise NotImplementedError
+
+    def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
+        """The marker for a result that is made item by item from aligned nodes."""
+        raise NotImplementedError
+
+    def cut_alike(self, a: Any, b: Any, kept: Array) -> tuple[Any, Any]:
+        """Two nodes on the host with one layout, holding only the `kept` rows' items."""
+        marker = np.where(kept, marker_of(a), np.zeros((), marker_of(a).dtype))
+        return rewrap(a, a.values, marker), rewrap(b, b.values, marker)
+
+    def take(self, node: Any, idx: Any, select: Callable[[Tree, Any], Tree]) -> Tree:
+        """The rows at `idx`, which is checked. `select` indexes any tree."""
+        return rewrap(node, select(node.values, idx), select(marker_of(node), idx))
+
+    def join(
+        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array]
+    ) -> tuple[list[Tree], Array]:
+        """For aligned nodes: the values that are left to join, and the result's marker."""
+        return [node.values for node in nodes], join_markers([marker_of(node) for node in nodes])
+
+
+class _RaggedKind(Kind):
+    """Lists padded to one width. `lengths` says how many of each row's places are in use."""
+
+    name = "Ragged"
+    marker_name = "lengths"
+    marker_dtype = "int64"
+    holds_lists = True
+    precedence = 2
+
+    def item_shape(self, node: Any) -> Shape:
+        return (*shape_of(node.lengths), max_len(node))
+
+    def present(self, marker: Array, below: Shape, outer: Array | None) -> Array:
+        own = length_mask(marker, below[marker.ndim])
+        return own if outer is None else own & broadcastable(outer, own)
+
+    def item_index(self, node: Any, known: Array) -> Any:
+        return mask_of_lengths(known, max_len(node))
+
+    def needed_axes(self, marker: Any) -> list[Any]:
+        return [*shape_of(marker), "max_len"]
+
+    def bad_value(self, node: Any, known: Array) -> tuple[int, int] | None:
+        low, high, width = int(known.min(initial=0)), int(known.max(initial=0)), max_len(node)
+        return (low if low < 0 else high, width) if low < 0 or high > width else None
+
+    def is_untyped(self, node: Any) -> bool:
+        values, lengths = node.values, node.lengths
+        if not backends.is_array(values) or backends.dtype_name(values) != "float64":
+            return False
+        if rank_of(values) != rank_of(lengths) + 1:
+            return False
+        # `repad` may have given the empty lists a width.
+        return values.shape[-1] == 0 or not (
+            backends.is_traced(lengths) or backends.host(lengths).any()
+        )
+
+    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
+        widths = [max_len(node) for node in nodes]
+        width = max(widths)
+        untyped = [self.is_untyped(node) for node in nodes]
+        blank = [is_untyped or own == 0 for is_untyped, own in zip(untyped, widths)]
+        if any([own != width for own in widths]):
+            check_widening(nodes, width, path)
+        typed = _typed_alike(nodes, untyped if all(blank) else blank)
+        return [rewrap(node, resized_values(node, width), node.lengths) for node in typed]
+
+    def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
+        lengths = markers[0]
+        for other in markers[1:]:
+            if not require_same_lengths(lengths, other, present, path) or present is not None:
+                # Where lengths may differ, the shorter keeps padding out of the result.
+                lengths = backends.of(lengths).where(other < lengths, other, lengths)
+        return lengths
+
+    def cut_alike(self, a: Any, b: Any, kept: Array) -> tuple[Any, Any]:
+        width = min(max_len(a), max_len(b))
+        a, b = [rewrap(node, resized_values(node, width), node.lengths) for node in (a, b)]
+        return super().cut_alike(a, b, kept)
+
+
+class _MaskedKind(Kind):
+    """A value for each row. `valid` says which of them count."""
+
+    name = "Masked"
+    marker_name = "valid"
+    marker_dtype = "bool"
+    holds_lists = False
+    precedence = 0
+    other_axes = f'{Kind.other_axes} If a join made it, use missing="fill".'
+
+    def item_shape(self, node: Any) -> Shape:
+        return shape_of(node.valid)
+
+    def present(self, marker: Array, below: Shape, outer: Array | None) -> Array:
+        return marker if outer is None else marker & broadcastable(outer, marker)
+
+    def item_index(self, node: Any, known: Array) -> Any:
+        return known
+
+    def is_untyped(self, node: Any) -> bool:
+        return node.values is None
+
+    def adopt(self, tree: Tree, model: Any) -> Tree:
+        """A plain tree is all valid."""
+        valid, shapes = backends.as_array(model.valid), shapes_of(flatten(tree))
+        shape = shapes[0][: valid.ndim] if shapes else valid.shape
+        return self.make(tree, backends.of(valid).full(shape, True, valid))
+
+    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
+        return _typed_alike(nodes, [self.is_untyped(node) for node in nodes])
+
+    def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
+        valid = markers[0]
+        for other in markers[1:]:
+            valid = valid & other
+        return valid
+
+
+RAGGED, MASKED = _RaggedKind(), _MaskedKind()
+
+
+class RaggedNode(WrapperNode):
+    __slots__ = ()
+    _batchtree_kind = RAGGED
+    lengths: Any
+
+
+class MaskedNode(WrapperNode):
+    __slots__ = ()
+    _batchtree_kind = MASKED
+    valid: Any
+
+
+def unsupported(kind: Kind, what: str, path: Path) -> TypeError:
+    """The error for a kind that a function has no rule for."""
+    return TypeError(f"{show(path)} is a {kind.name}, which {what} cannot take.")
+
+
+def _typed_alike(nodes: Sequence[Any], blank: list[bool]) -> list[Any]:
+    """The nodes with the markers' library of the first that is not blank; the blank, its type."""
+    blank = [False] * len(nodes) if all(blank) else blank
+    model = nodes[blank.index(False)]
+    typed = []
+    for node, is_blank in zip(nodes, blank):
+        marker = backends.to_library_of(marker_of(node), marker_of(model))
+        values = _blank_values(model, shape_of(marker)) if is_blank else node.values
+        typed.append(rewrap(node, values, marker))
+    return typed
+
+
+def _blank_values(model: WrapperNode, batch_shape: Shape) -> Tree:
+    """Zeros like `model.values`, for another batch shape."""
+    rank = rank_of(marker_of(model))
+
+    def blank(leaf: Any) -> Array:
+        leaf = backends.as_array(leaf)
+        return backends.of(leaf).full((*batch_shape, *leaf.shape[rank:]), None, leaf)
+
+    return map_leaves(blank, model.values)
+
+
+def max_len(node: RaggedNode) -> int:
+    values = node.values
+    leaves = (values,) if is_leaf(values) else flatten(values).leaves
+    if len(leaves) > 0:
+        width: int = leaves[0].shape[rank_of(node.lengths)]
+        return width
+    lengths = concrete(node.lengths, "A Ragged with no leaves", "Give its items a field.")
+    return int(lengths.max(initial=0))
+
+
+def resized_values(node: RaggedNode, width: int) -> Tree:
+    if max_len(node) == width:
+        return node.values
+    axis = rank_of(node.lengths)
+    return map_leaves(lambda leaf: resize_leaf(leaf, axis, width), node.values)
+
+
+def _bytes_at_width(node: RaggedNode, width: int) -> int:
+    axis = rank_of(node.lengths)
+    return sum(
+        byte_size(leaf, (*leaf.shape[:axis], width, *leaf.shape[axis + 1 :]))
+        for leaf in flatten(node.values).leaves
+    )
+
+
+def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
+    if not backends.is_traced(nodes[0].lengths):
+        padded = sum(_bytes_at_width(node, width) for node in nodes)
+        check_padding(padded, sum(_bytes_at_width(node, max_len(node)) for node in nodes), path)
+
+
+def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) -> bool:
+    """Raise if present lists differ in length. Returns whether that could be checked."""
+    if a is b:
+        return True
+    if any([backends.is_traced(x) for x in (a, b, present)]):
+        return False
+    a, b = backends.host(a), backends.host(b)
+    differs = keep_present(a != b, present)
+    if differs.any():
+        at = tuple(int(i) for i in np.argwhere(differs)[0])
+        raise ValueError(
+            f"The lists in {show(path)} differ in length: row {at[0] if len(at) == 1 else at} has "
+            f"{a[at]} items on one side but {b[at]} on the other. Paired lengths must match."
+        )
+    return True
+
+
+def collapsed(node: MaskedNode) -> MaskedNode:
+    """A Masked of a Masked as one Masked: absent at either level is simply absent."""
+    while isinstance(node.values, MaskedNode):
+        node = rewrap(node.values, node.values.values, present_in(node.values, node.valid))
+    return node
+
+
+# One validation, worded for each of its three callers: constructors, files, and reading values.
+
+
+def _marker_words(kind: Kind) -> str:
+    return "booleans" if kind.marker_dtype == "bool" else "integers"
+
+
+def _misfit(node: WrapperNode) -> tuple[Place, Shape, list[Any]] | None:
+    """A leaf of the values that lacks the node's axes, its shape, and those axes."""
+    flat = flatten(node.values)
+    needed = kind_of(node).needed_axes(marker_of(node))
+    for i, shape in enumerate(shapes_of(flat)):
+        if len(shape) >= len(needed):  # The first leaf sets the sizes that are free.
+            needed = [own if isinstance(n, str) else n for n, own in zip(needed, shape)]
+        if list(shape[: len(needed)]) != needed:
+            return places_of(flat)[i], shape, needed
+    return None
+
+
+def as_marker(kind: Kind, marker: Any, values: Tree) -> Array:
+    """What a constructor was given for its marker, as an array that the kind accepts."""
+    name, dtype = kind.marker_name, kind.marker_dtype
+    if not backends.is_array(marker):
+        if not isinstance(marker, (list, tuple, range, int, float)):
+            raise TypeError(f"`{name}` must be an array or a list, got {in_words(marker)}.")
+        marker = backends.to_library_of(marker, leaf_for_markers(values))
+        if 0 in marker.shape:
+            return backends.of(marker).astype(marker, dtype)
+    found = backends.dtype_name(marker)
+    if not kind.accepts(found):
+        words = _marker_words(kind)
+        raise TypeError(f"`{name}` must hold {words}, got dtype {found}. Cast it first.")
+    # Unsigned lengths would wrap in sums.
+    return backends.of(marker).astype(marker, dtype) if dtypes.kind(found) == "u" else marker
+
+
+def check_new(node: WrapperNode) -> None:
+    """Raise unless the values that a constructor was given fit its marker."""
+    kind, marker = kind_of(node), marker_of(node)
+    misfit = _misfit(node)
+    if misfit is not None:
+        place, own, _ = misfit
+        needed = kind.needed_axes(marker)
+        if len(own) >= len(needed) and all(
+            [isinstance(n, str) or n == x for n, x in zip(needed, own)]
+        ):
+            fix = "Pad every field to one width, or use bt.pad."
+            raise disagreement(flatten(node.values), len(needed) - 1, fix)
+        raise ValueError(
+            f"`{kind.marker_name}` has shape {shape_of(marker)}, but "
+            f"{show(('values', *place.path))} has "
+            f"{'shape' if place.marks is None else 'batch shape'} {own}. "
+            f"Give the values the shape [{', '.join([*map(str, needed), '...'])}]."
+        )
+    if kind.holds_lists and not backends.is_traced(marker):
+        bad = kind.bad_value(node, backends.host(marker))
+        if bad is not None:
+            raise ValueError(
+                f"`{kind.marker_name}` holds {bad[0]}, but `values` has room for 0 to {bad[1]} "
+                f"items. Correct the {kind.marker_name}, or build the {kind.name} with bt.pad."
+            )
+
+
+def fault_in(node: WrapperNode, limit: int | None = None) -> str | None:
+    """What is wrong with a node that may hold anything. At most `limit` markers are read."""
+    kind, marker = kind_of(node), marker_of(node)
+    found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
+    if not kind.accepts(found):
+        return f"`{kind.marker_name}` is {found}, not {_marker_words(kind)}"
+    misfit = _misfit(node)
+    if misfit is not None:
+        place, shape, needed = misfit
+        axes = ", ".join(map(str, needed))
+        return f"{show(('values', *place.path))} has shape {shape}, but must start with [{axes}]"
+    bad = kind.bad_value(node, backends.host(marker).reshape(-1)[:limit])
+    if bad is not None:
+        return f"`{kind.marker_name}` holds {bad[0]}, but there is room for 0 to {bad[1]}"
+    return None
+
+
+def checked_marker(node: WrapperNode, known: Array, path: Path) -> Array:
+    """`known`, the node's marker on the host, unless a raw tree_map has spoilt it."""
+    kind = kind_of(node)
+    if not kind.accepts(known.dtype.name):
+        what = "lengths" if kind.holds_lists else "flags"
+        raise TypeError(
+            f"{show(path)} has `{kind.marker_name}` {what} of dtype {known.dtype}, not "
+            f"{kind.marker_dtype}. Use bt.apply, not tree_map, to leave them alone."
+        )
+    bad = kind.bad_value(node, known)
+    if bad is not None:
+        raise ValueError(
+            f"{show(path)} has a list of length {bad[0]}, but room for 0 to {bad[1]} items. Use "
+            "bt.apply, not tree_map, to leave lengths alone."
+        )
+    return known
