@@ -7,10 +7,11 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, files, peers, scaling
+from . import compiled, files, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
+    "operations": operations.run,
     "first-use": scaling.first_use,
     "large": scaling.large_leaves,
     "growth": scaling.growth,
