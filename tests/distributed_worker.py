@@ -6,6 +6,7 @@ Each rank can build the others' inputs from their seeds, and so knows what it sh
 import contextlib
 import copy
 import datetime
+import gc
 import io
 import sys
 from pathlib import Path
@@ -17,11 +18,13 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported after init_process_group, it would hold the group for good.
 from torch.nn.parallel import DistributedDataParallel
 
 import batchtree as bt
 from batchtree.distributed import all_gather, broadcast, shard
 
+from .distributed_launcher import strict_teardown
 from .trees import library_of, listed, random_schema, random_tree, rows_of, snapshot
 
 A = np.array
@@ -299,8 +302,10 @@ def main(store, rank, size):
         function(rank, size)
         print("passed", function.__name__, flush=True)
     dist.barrier()
+    gc.collect()  # Models and caught errors in reference cycles can hold a group.
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    with strict_teardown():
+        main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -61,6 +61,19 @@ def test_the_torchrun_example(tmp_path):
     assert float(re.search(r"accuracy (\S+) on 2 ranks", output)[1]) > 0.9
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Threads are listed through /proc.")
+def test_no_gloo_worker_outlives_the_example(tmp_path):
+    script = tmp_path / "strict.py"
+    script.write_text(
+        "import runpy\n"
+        "from tests.distributed_launcher import strict_teardown\n"
+        "with strict_teardown():\n"
+        "    runpy.run_path('docs/examples/many_hosts.py', run_name='__main__')\n"
+    )
+    torchrun = ["-m", "tests.distributed_launcher", "--nproc-per-node=2", f"--log-dir={tmp_path}"]
+    run_together([[*torchrun, script]], tmp_path)
+
+
 @cases(10, jax_count=1)
 def test_shards_are_the_rows_in_order(library, seed):
     rng = np.random.default_rng(seed)

@@ -5,9 +5,12 @@
 On several hosts, run it on each with your own --nnodes, --node-rank and --master-addr.
 """
 
+import gc
+
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported after init_process_group, it would hold the group for good.
 from torch.nn.parallel import DistributedDataParallel
 
 import batchtree as bt
@@ -33,8 +36,7 @@ class Classifier(torch.nn.Module):
         return bt.Batch(logit=bt.reduce(scores, "mean"), scores=scores)
 
 
-def main() -> None:
-    dist.init_process_group("gloo")
+def train_and_evaluate() -> None:
     is_first = dist.get_rank() == 0
 
     # Only the first rank has the data. Each rank takes its share, padded no wider than it needs.
@@ -57,6 +59,14 @@ def main() -> None:
         accuracy = ((results.logit > 0) == results.label.bool()).float().mean()
         print(f"{len(results)} documents, {results.name[0]} to {results.name[-1]}")
         print(f"accuracy {accuracy:.2f} on {dist.get_world_size()} ranks")
+
+
+def main() -> None:
+    dist.init_process_group("gloo")
+    train_and_evaluate()
+    # Gloo's threads stop only if nothing else holds the group, and can abort the exit otherwise.
+    # The model holds it, and a reference cycle can keep the model alive, so collect that first.
+    gc.collect()
     dist.destroy_process_group()
 
 
