@@ -152,8 +152,9 @@ def test_it_cannot_be_changed_or_mistaken_for_an_array():
         ):
             with pytest.raises((AttributeError, TypeError), match=r"immutable.*bt\.update"):
                 change(node)
-        for misuse in (bool, np.asarray, hash):
-            with pytest.raises(TypeError):
+        misuses = {bool: "is ambiguous", np.asarray: "is not one array", hash: "unhashable"}
+        for misuse, message in misuses.items():
+            with pytest.raises(TypeError, match=message):
                 misuse(node)
 
 

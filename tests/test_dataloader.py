@@ -59,4 +59,5 @@ def test_the_loaders_pinning_reaches_every_tensor(monkeypatch):
     b = bt.update(bt.to_torch(bt.collate(RECORDS)), pin_memory=["text"] * 6)
     result = pin_memory(b)
     assert result == b
+    assert len(pinned) == 5
     assert [id(x) for x in bt.tree_leaves(result) if bt.is_numeric(x)] == [id(x) for x in pinned]

@@ -87,6 +87,8 @@ def test_padding_and_absent_values_never_show(library, seed):
     # The generator puts NaN in the padding, and only there.
     assert "nan" not in both(tree)
     assert "NaN" not in tree._repr_html_()
+    names = {line.split()[0] for line in both(tree).splitlines()[1:]}
+    assert set(vars(tree)) <= names
 
 
 @cases(40)
@@ -98,6 +100,7 @@ def test_the_values_are_the_first_present_ones(library, seed):
     tree = random_tree(rng, schema, (4,), library)
     expected, shown = str(plain(tree, (4,))).replace("None", "--"), last_cell(tree)
     assert shown == expected or (len(shown) > 35 and expected.startswith(shown[:-3]))
+    assert shown == expected or shown.endswith("...")
 
 
 def test_the_lengths_of_padding_do_not_count():
@@ -217,6 +220,7 @@ def test_a_concrete_tree_inside_jit_shows_its_values():
     tree, seen = small("jax"), []
     jax.jit(lambda x: (seen.append(both(tree)), x)[1])(1.0)
     assert seen == [repr(tree)]
+    assert "[[1], [2, 3]]" in seen[0]
 
 
 def test_concrete_values_with_traced_lengths_are_hidden():

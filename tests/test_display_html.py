@@ -56,7 +56,7 @@ def test_the_markup_is_sound(library, seed):
     rng = np.random.default_rng(seed)
     tree = random_tree(rng, random_schema(rng), (3,), library)
     assert set(vars(tree)) <= set(Page(tree).texts)
-    assert set(bt.describe(tree)) <= set(Page(bt.describe(tree)).texts)
+    assert set() < set(bt.describe(tree)) <= set(Page(bt.describe(tree)).texts)
 
 
 @pytest.mark.parametrize("text", ["<script>x</script>", '"><b onclick="x', "</style>&amp;"])

@@ -225,7 +225,7 @@ def test_any_memory_layout_gives_plain_native_arrays(path, tmp_path):
     mapped = np.memmap(tmp_path / "raw", np.int32, "w+", shape=(2,))
     swapped = [x.astype(">i4"), x.astype(">c8"), x.astype(">M8[s]"), np.array(["ab"], ">U2")]
     given = (x.T, x[::-1, ::2], np.broadcast_to(x[0], (3, 6)), unaligned, mapped, *swapped)
-    for loaded, original in zip(through(given, path), given):
+    for loaded, original in zip(through(given, path), given, strict=True):
         assert type(loaded) is np.ndarray
         assert loaded.dtype == original.dtype.newbyteorder("=")
         assert loaded.tolist() == original.tolist()
@@ -257,7 +257,9 @@ def test_a_large_strided_array_is_saved_without_a_whole_copy(shape, path):
 
 def test_leaves_are_aligned_whatever_their_sizes(path):
     sizes = {name: np.zeros(3, name) for name in NUMBERS}
-    for name, x in through(bt.Batch(sizes, odd=np.zeros(3, "S3")), path).items():
+    loaded = through(bt.Batch(sizes, odd=np.zeros(3, "S3")), path)
+    assert set(loaded.keys()) == {*NUMBERS, "odd"}
+    for name, x in loaded.items():
         assert name == "odd" or x.ctypes.data % x.itemsize == 0
 
 

@@ -103,8 +103,9 @@ def test_running_out_of_room_leaves_the_old_file(path):
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "disk full"), KeyboardInterrupt()])
 def test_a_late_failure_leaves_the_old_file(step, error, path, monkeypatch):
     monkeypatch.setattr(os, step, raiser(error))
-    with pytest.raises(type(error)):
+    with pytest.raises(type(error)) as caught:
         bt.save(NEW, path)
+    assert getattr(caught.value, "errno", None) == getattr(error, "errno", None)
     assert_holds(path, OLD)
 
 

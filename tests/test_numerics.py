@@ -106,6 +106,9 @@ def test_padding_never_reaches_the_gradient_of_a_parameter():
     r = bt.Ragged(torch.tensor([[0.25, torch.nan], [0.5, 0.75]]), [1, 2])
     bt.reduce(bt.apply(lambda p: weight * torch.logit(p), r), "sum").sum().backward()
     assert weight.grad.item() == pytest.approx(0, abs=1e-6)
+    # Those logits cancel, so a gradient that was lost would be 0 too.
+    bt.reduce(bt.apply(lambda p: weight * torch.logit(p), r), "sum")[0].backward()
+    assert weight.grad.item() == pytest.approx(-np.log(3))
 
 
 @pytest.mark.parametrize("op", OPERATORS)

@@ -270,10 +270,12 @@ def test_split_sizes(rows, size, last, sizes):
 
 def test_shuffling_leaves_global_random_state_alone():
     before = (np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
+    position = np.random.get_state()[2]  # Most draws move only this.
     for rng in (0, np.random.default_rng(0), torch.Generator().manual_seed(0)):
         order = bt.shuffle(np.arange(20), rng).tolist()
         assert order != sorted(order) == list(range(20))
     assert (np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()) == before
+    assert np.random.get_state()[2] == position
 
 
 def test_fields():

@@ -15,6 +15,7 @@ from .trees import (
     host,
     library_of,
     object_grid,
+    on_host,
     plain,
     random_schema,
     random_tree,
@@ -83,9 +84,24 @@ def test_index(make, rng, library):
         assert plain(bt.index(tree, in_library(idx, library)), lead) == expected, idx
 
 
+def blank_like(record):
+    """What clearing makes of `on_host(tree)`, for a tree with no batch axes."""
+    if isinstance(record, dict):
+        return {key: blank_like(child) for key, child in record.items()}
+    if isinstance(record, tuple):
+        return tuple(blank_like(child) for child in record)
+    if isinstance(record, list):
+        return [] if record[0] == "ragged" else None
+    if isinstance(record, np.ndarray):
+        return np.zeros_like(record).tolist() if record.dtype.kind in "biuf" else None
+    return record
+
+
 @cases(24, 1)
 def test_set_rows_and_clear(make, rng, library):
-    tree, blank = make(4, 3, width=3), plain(bt.clear(make(width=3)))
+    tree, record = make(4, 3, width=3), make(width=3)
+    blank = plain(bt.clear(record))
+    assert blank == blank_like(on_host(record))
     grid = object_grid(plain(tree, (4, 3)), (4, 3))
     places = np.arange(12).reshape(4, 3)
     for idx in indices(rng):
@@ -93,7 +109,7 @@ def test_set_rows_and_clear(make, rng, library):
         value = make(*lead)
         expected, cleared = grid.copy(), grid.copy()
         new = object_grid(plain(value, lead), lead)
-        for place, item in zip(np.ravel(places[idx]), new.flat):
+        for place, item in zip(np.ravel(places[idx]), new.flat, strict=True):
             expected.reshape(-1)[place], cleared.reshape(-1)[place] = item, blank
         result = bt.set_rows(tree, in_library(idx, library), value)
         assert plain(result, (4, 3)) == expected.tolist(), idx
@@ -192,6 +208,14 @@ def test_pad_unpad_and_pack(make):
     assert mask[0].tolist() == [False, False, True, True]
 
 
+def widths_of(tree):
+    """The `max_len` of every Ragged in a tree."""
+    if isinstance(tree, (bt.Ragged, bt.Masked)):
+        return ([tree.max_len] if isinstance(tree, bt.Ragged) else []) + widths_of(tree.values)
+    children = tuple(vars(tree).values()) if isinstance(tree, bt.Batch) else tree
+    return [n for x in children for n in widths_of(x)] if isinstance(children, tuple) else []
+
+
 @cases(32)
 def test_repad_changes_no_list(make):
     tree = make(3, 2)
@@ -201,6 +225,9 @@ def test_repad_changes_no_list(make):
         assert result == tree
     shapes = [[x.shape for x in bt.tree_leaves(bt.repad(make(3), length=4))] for _ in range(2)]
     assert shapes[0] == shapes[1]
+    count = len(widths_of(tree))
+    assert widths_of(bt.repad(tree, length=4)) == [4] * count
+    assert [n % 2 for n in widths_of(bt.repad(tree, multiple_of=2))] == [0] * count
 
 
 @cases(32)
@@ -227,6 +254,8 @@ def test_conversion_keeps_values(make):
         result = getattr(bt, f"to_{name}")(tree)
         assert plain(result, (3, 2)) == plain(tree, (3, 2))
         assert {library_of(x) for x in bt.tree_leaves(result) if bt.is_numeric(x)} <= {name}
+        expected = ["numpy" if dtype == "object" else name for _, dtype in types_of(tree)]
+        assert [library_of(x) for x in bt.tree_leaves(result)] == expected
         assert result == tree
 
 
@@ -236,6 +265,8 @@ def test_comparison_agrees_with_the_lists(make):
     for i in range(3):
         same = rows_of(a)[i] == rows_of(b)[i]
         assert (a[i] == b[i]) is bt.allclose(a[i], b[i]) is (not bt.diff(a[i], b[i])) is same
+        twin = copy.deepcopy(a)[i]  # Random rows hardly ever agree.
+        assert (a[i] == twin) is bt.allclose(a[i], twin) is (not bt.diff(a[i], twin)) is True
     assert not bt.equal(a, a[:2])
 
 
@@ -243,8 +274,23 @@ def test_comparison_agrees_with_the_lists(make):
 def test_fields_come_apart_and_back(make):
     tree = make(3)
     assert rows_of(bt.merge(*bt.partition(tree, bt.is_numeric))) == rows_of(tree)
+    # No `lengths` or `valid` has one of these dtypes, so each such leaf belongs to one half.
+    for half, dtypes in zip(
+        bt.partition(tree, bt.is_numeric), [("float32", "uint8"), ("object",)], strict=True
+    ):
+        held = [leaf for leaf in snapshot(half) if leaf[1] in ("float32", "uint8", "object")]
+        assert held == [leaf for leaf in snapshot(tree) if leaf[1] in dtypes]
+    rows = plain(tree, (3,))
+    assert list(tree.keys()) == list(rows[0]) != []
     for key in tree.keys():  # noqa: SIM118 (iterating a Batch gives its rows)
-        assert rows_of(bt.select(tree, key)) in ([], [{key: row[key]} for row in rows_of(tree)])
+        # `plain` reads three rows even of a field with no leaves, whose length is 0.
+        assert plain(bt.select(tree, key), (3,)) == [{key: row[key]} for row in rows]
+        assert len(bt.select(tree, key)) == (3 if bt.tree_leaves(tree[key]) else 0)
+        others = [{name: row[name] for name in row if name != key} for row in rows]
+        assert plain(bt.drop(tree, key), (3,)) == others
+        assert plain(bt.rename(tree, {key: "new.name"}), (3,)) == [
+            {**rest, "new": {"name": row[key]}} for rest, row in zip(others, rows, strict=True)
+        ]
         assert bt.update(bt.drop(tree, key), {key: tree[key]}) == tree
         assert bt.rename(bt.rename(tree, {key: "new.name"}), {"new.name": key}) == bt.update(
             tree, new={}

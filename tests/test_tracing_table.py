@@ -122,7 +122,7 @@ each_operation = pytest.mark.parametrize("name", OPERATIONS)
 def assert_same(result, name):
     np.testing.assert_equal(listed(plain(result)), listed(plain(OPERATIONS[name](example()))))
     shapes = [tuple(np.shape(x)) for x in bt.tree_leaves(OPERATIONS[name](example()))]
-    assert [tuple(x.shape) for x in bt.tree_leaves(result)] == shapes
+    assert [tuple(x.shape) for x in bt.tree_leaves(result)] == shapes != []
 
 
 @each_operation
