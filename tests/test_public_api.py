@@ -5,7 +5,7 @@ from pathlib import Path
 
 import batchtree as bt
 
-from .test_docstrings import DOCUMENTED
+from .documented import DOCUMENTED
 
 HERE = Path(__file__).parent
 

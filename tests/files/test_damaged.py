@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import batchtree as bt
 
-from .test_files import FIXTURE, exactly
+from .helpers import FIXTURE, exactly
 
 GOOD = FIXTURE.read_bytes()
 HEADER_END = 8 + int.from_bytes(GOOD[:8], "little")

@@ -17,7 +17,7 @@ from mypy import api as mypy
 
 import batchtree as bt
 
-from .processes import ROOT
+from ..processes import ROOT
 
 
 class Step(bt.TypedBatch):

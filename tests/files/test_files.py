@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tracemalloc
 from collections import namedtuple
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -25,10 +24,11 @@ import torch
 
 import batchtree as bt
 
-from .trees import Pair, cases, random_schema, random_tree
+from ..processes import ROOT
+from ..samples import objects
+from ..trees import Pair, cases, random_schema, random_tree
+from .helpers import FIXTURE, Sides, Step, exactly
 
-ROOT = Path(__file__).parent.parent
-FIXTURE = ROOT / "tests" / "fixtures" / "version1.safetensors"
 SAFETENSORS_05_DTYPES = {
     *("BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "I16", "U16", "F16"),
     *("BF16", "I32", "U32", "F32", "F64", "I64", "U64"),
@@ -38,38 +38,6 @@ NUMBERS = (
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
 SMALL_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu")
-
-
-# The fixture names these two classes, and this module.
-Sides = namedtuple("Sides", ["left", "right"])
-
-
-class Step(bt.TypedBatch):
-    obs: np.ndarray
-
-
-def exactly(x):
-    """A tree as plain values that differ if any class, library, dtype, shape or bit does."""
-    if isinstance(x, (bt.Batch, bt.Ragged, bt.Masked, bt.Static)):
-        return type(x), [(key, exactly(child)) for key, child in vars(x).items()]
-    if isinstance(x, tuple):
-        return type(x), [exactly(item) for item in x]
-    if isinstance(x, frozenset):
-        return frozenset, sorted(repr(exactly(item)) for item in x)
-    if isinstance(x, torch.Tensor):
-        flat = x.detach().reshape(-1).clone(memory_format=torch.contiguous_format)
-        return type(x), x.dtype, x.shape, flat.view(torch.uint8).tolist()
-    if isinstance(x, jax.Array):
-        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-        return "jax", str(x.dtype), exactly(np.asarray(jax.random.key_data(x) if is_key else x))
-    if isinstance(x, np.ndarray):
-        content = [exactly(item) for item in x.flat] if x.dtype.kind in "OT" else x.tobytes()
-        return type(x), repr(x.dtype), x.shape, content
-    return type(x), x if type(x) is int else repr(x)
-
-
-def objects(*items):
-    return np.fromiter(items, object, len(items))
 
 
 @pytest.fixture

@@ -18,17 +18,14 @@ import torch
 import batchtree as bt
 from batchtree import Batch
 
-from .trees import Pair, convert, library_of, rows_of
+from ..samples import objects
+from ..trees import Pair, convert, library_of, rows_of
 
 
 @dataclasses.dataclass
 class Point:
     x: float
     y: float
-
-
-def objects(*items):
-    return np.fromiter(items, object, len(items))
 
 
 def test_arrays_are_kept_as_they_are(library):

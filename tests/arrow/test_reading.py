@@ -14,8 +14,8 @@ import pytest
 
 import batchtree as bt
 
-from .test_arrow import through_parquet
-from .trees import listed, rows_of
+from ..trees import listed, rows_of
+from .helpers import through_parquet
 
 A = np.array
 SCALARS = [

@@ -1,4 +1,4 @@
-"""One rank of a gloo group, which runs every check: `python -m tests.distributed_worker`.
+"""One rank of a gloo group, which runs every check: `python -m tests.distributed.worker`.
 
 Each rank can build the others' inputs from their seeds, and so knows what it should receive.
 """
@@ -24,8 +24,8 @@ from torch.nn.parallel import DistributedDataParallel
 import batchtree as bt
 from batchtree.distributed import all_gather, broadcast, shard
 
-from .distributed_launcher import strict_teardown
-from .trees import library_of, listed, random_schema, random_tree, rows_of, snapshot
+from ..trees import library_of, listed, random_schema, random_tree, rows_of, snapshot
+from .launcher import strict_teardown
 
 A = np.array
 CHECKS = []

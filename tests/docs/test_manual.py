@@ -7,8 +7,8 @@ import types
 
 import pytest
 
-from .processes import ROOT, run_python
-from .test_docstrings import DOCUMENTED
+from ..documented import DOCUMENTED
+from ..processes import ROOT, run_python
 
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [

@@ -17,7 +17,7 @@ from IPython.lib.pretty import pretty
 
 import batchtree as bt
 
-from .trees import LIBRARIES, Pair, cases, convert, plain, random_schema, random_tree
+from ..trees import LIBRARIES, Pair, cases, convert, plain, random_schema, random_tree
 
 
 def both(tree):

@@ -9,7 +9,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import batchtree as bt
 
-from .trees import rows_of
+from ..trees import rows_of
 
 RECORDS = [{"id": i, "tokens": [i] * (i % 3), "label": i if i % 2 else None} for i in range(6)]
 

@@ -15,6 +15,8 @@ import pytest
 
 import batchtree as bt
 
+from ..processes import ROOT
+
 OLD, NEW = bt.Batch(x=np.arange(5)), bt.Batch(x=np.arange(2**19))
 
 
@@ -74,8 +76,7 @@ def test_a_writer_killed_in_mid_save_leaves_the_old_file(temporary, tmp_path):
     path = tmp_path / "data"
     bt.save(OLD, path)
     command = [sys.executable, "-c", WRITER, path, temporary]
-    root = Path(__file__).parent.parent
-    with subprocess.Popen(command, cwd=root, stdin=PIPE, stdout=PIPE) as writer:
+    with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE) as writer:
         written = int(writer.stdout.readline())
         writer.kill()
         assert writer.wait() == -signal.SIGKILL

@@ -7,7 +7,7 @@ import numpy as np
 
 import batchtree as bt
 
-from .processes import ROOT, run_python
+from ..processes import ROOT, run_python
 
 EXAMPLES = ROOT / "docs/examples"
 

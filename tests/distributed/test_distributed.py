@@ -15,10 +15,10 @@ import batchtree as bt
 from batchtree._distributed.group import Group
 from batchtree.distributed import all_gather, broadcast, shard
 
-from .distributed_worker import CHECKS
-from .trees import cases, listed, random_schema, random_tree, rows_of
+from ..trees import cases, listed, random_schema, random_tree, rows_of
+from .worker import CHECKS
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TIMEOUT = 240
 ENVIRONMENT = {
     **os.environ,
@@ -49,13 +49,18 @@ def run_together(commands, folder):
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_a_gloo_group(size, tmp_path):
-    worker = ["-W", "error", "-m", "tests.distributed_worker", tmp_path / "store"]
+    worker = ["-W", "error", "-m", "tests.distributed.worker", tmp_path / "store"]
     for output in run_together([[*worker, rank, size] for rank in range(size)], tmp_path):
         assert re.findall(r"passed (\w+)", output) == [check.__name__ for check in CHECKS]
 
 
 def test_the_torchrun_example(tmp_path):
-    torchrun = ["-m", "tests.distributed_launcher", "--nproc-per-node=2", f"--log-dir={tmp_path}"]
+    torchrun = [
+        "-m",
+        "tests.distributed.launcher",
+        "--nproc-per-node=2",
+        f"--log-dir={tmp_path}",
+    ]
     [output] = run_together([[*torchrun, "docs/examples/many_hosts.py"]], tmp_path)
     assert "101 documents, doc-0 to doc-100" in output
     assert float(re.search(r"accuracy (\S+) on 2 ranks", output)[1]) > 0.9
@@ -66,11 +71,11 @@ def test_no_gloo_worker_outlives_the_example(tmp_path):
     script = tmp_path / "strict.py"
     script.write_text(
         "import runpy\n"
-        "from tests.distributed_launcher import strict_teardown\n"
+        "from tests.distributed.launcher import strict_teardown\n"
         "with strict_teardown():\n"
         "    runpy.run_path('docs/examples/many_hosts.py', run_name='__main__')\n"
     )
-    torchrun = ["-m", "tests.distributed_launcher", "--nproc-per-node=2", f"--log-dir={tmp_path}"]
+    torchrun = ["-m", "tests.distributed.launcher", "--nproc-per-node=2", f"--log-dir={tmp_path}"]
     run_together([[*torchrun, script]], tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""torchrun, listening on loopback alone: `python -m tests.distributed_launcher ARGS`.
+"""torchrun, listening on loopback alone: `python -m tests.distributed.launcher ARGS`.
 
 Its store would listen on every interface, whatever --master-addr says. It reuses one that is
 already on its port in this process, so that one is opened first, on a socket of our own.

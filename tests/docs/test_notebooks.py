@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -11,7 +10,8 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from nbclient import NotebookClient
 
-ROOT = Path(__file__).parents[1]
+from ..processes import ROOT
+
 NOTEBOOKS = ("tour", "rollout", "compiled")
 
 

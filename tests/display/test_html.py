@@ -13,7 +13,7 @@ from matplotlib.image import imread
 
 import batchtree as bt
 
-from .trees import LIBRARIES, cases, convert, random_schema, random_tree
+from ..trees import LIBRARIES, cases, convert, random_schema, random_tree
 
 TAGS = "div style span details summary svg path img table thead tbody tr th td"
 ATTRIBUTES = "class style open title role aria-label width height d fill opacity alt src"

@@ -17,7 +17,7 @@ import torch
 
 import batchtree as bt
 
-from .trees import LIBRARIES, Pair, cases, convert, random_schema, random_tree, rows_of
+from ..trees import LIBRARIES, Pair, cases, convert, random_schema, random_tree, rows_of
 
 
 def values_by_path(value, path, found):

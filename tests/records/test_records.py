@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import batchtree as bt
 
-from .trees import cases, library_of, listed, plain, random_schema, random_tree, rows_of, snapshot
+from ..trees import cases, library_of, listed, plain, random_schema, random_tree, rows_of, snapshot
 
 
 def random_record(rng, schema):

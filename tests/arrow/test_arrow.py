@@ -3,38 +3,27 @@
 import datetime
 import decimal
 import enum
-import io
 import pickle
 import re
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import torch
 
 import batchtree as bt
 
-from .trees import Pair, cases, host, listed, random_schema, random_tree, rows_of
+from ..processes import ROOT
+from ..samples import objects
+from ..trees import Pair, cases, host, listed, random_schema, random_tree, rows_of
+from .helpers import through_parquet
 
 A = np.array
-ROOT = Path(__file__).parent.parent
-
-
-def objects(*items):
-    return np.fromiter(items, object, len(items))
-
-
-def through_parquet(table, **options):
-    file = io.BytesIO()
-    pq.write_table(table, file, **options)
-    return pq.read_table(file)
 
 
 def round_trips(tree):

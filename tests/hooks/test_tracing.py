@@ -12,8 +12,8 @@ from torch._dynamo.testing import CompileCounter
 
 import batchtree as bt
 
-from .test_tracing_table import example
-from .trees import listed, plain, rows_of, snapshot
+from ..samples import example
+from ..trees import listed, plain, rows_of, snapshot
 
 
 class Step(bt.TypedBatch):
