@@ -1,5 +1,6 @@
 """Values that several test modules use."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,12 @@ def example():
         cost=bt.Masked(f32([1, NAN, 3, NAN]), [True, False, True, False]),
         task=bt.Static("reach"),
     )
+
+
+@dataclasses.dataclass
+class Point:
+    x: float
+    y: float
 
 
 def objects(*items):

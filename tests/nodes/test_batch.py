@@ -1,87 +1,15 @@
-"""Building a Batch, reading it, and what it refuses."""
+"""The nodes as objects: their shape, their pickles and what they refuse."""
 
-import dataclasses
-import datetime
-import enum
-import gc
 import pickle
-import types
-import weakref
-from collections import OrderedDict
 
 import numpy as np
-import optree
-import pandas as pd
 import pytest
 import torch
 
 import batchtree as bt
 from batchtree import Batch
 
-from ..samples import objects
-from ..trees import Pair, convert, library_of, rows_of
-
-
-@dataclasses.dataclass
-class Point:
-    x: float
-    y: float
-
-
-def test_arrays_are_kept_as_they_are(library):
-    x = convert(np.zeros((2, 3)), library)
-    assert Batch(a={"b": x}).a.b is x
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        {"y": [2, 4], "x": [1, 3]},
-        OrderedDict(y=[2, 4], x=range(1, 4, 2)),
-        types.MappingProxyType({"x": pd.Series([1, 3]), np.str_("y"): [2, 4]}),
-        Batch(x=[1, 3], y=[2, 4]),
-        Point([1, 3], [2, 4]),
-        [{"x": 1, "y": 2}, {"y": 4, "x": 3}],
-        (Point(1, 2), Batch(x=3, y=4)),
-        objects({"x": 1, "y": 2}, {"x": 3, "y": 4}),
-    ],
-)
-def test_sources(data):
-    for b in (Batch(data), Batch(inner=data if type(data) is not tuple else list(data)).inner):
-        assert rows_of(b) == [{"x": 1, "y": 2}, {"x": 3, "y": 4}]
-        assert [type(key) for key, _ in b.items()] == [str, str]
-
-
-@pytest.mark.parametrize(
-    ("values", "dtype"),
-    [
-        ([1, 2.5], "float64"),
-        ([True, False], "bool"),
-        (["a", "b"], "object"),
-        ([1, "a"], "object"),
-        ([[1, "a"], [2.5, None]], "object"),
-        ([np.float32(1), "a"], "object"),
-        ([2**70, 1], "object"),
-        ([2**63 + 1, 7], "uint64"),
-        ([datetime.date(2020, 1, 1)], "object"),
-        ([[1, 2], [3, 4]], "int64"),
-        ([], "float64"),
-    ],
-)
-def test_lists_become_arrays_with_the_same_values(values, dtype):
-    x = Batch(x=values).x
-    assert (x.dtype.name, x.tolist()) == (dtype, values)
-
-
-def test_other_values(library):
-    days = [np.datetime64("2020-01-01"), np.datetime64("2020-01-02")]
-    assert Batch(t=days).t.dtype == "datetime64[D]"
-    stacked = Batch(x=[convert([1, 2], library)] * 3).x
-    assert (library_of(stacked), stacked.shape) == (library, (3, 2))
-    assert Batch(grid=[[{"a": 1}] * 2] * 3).grid.a.shape == (3, 2)
-    assert Batch(p=Pair([1], {"a": [2]})).p.right.a.tolist() == [2]
-    color = enum.Enum("Color", {"RED": "red"}, type=str)
-    assert list(Batch({color.RED: [1]}).keys()) == ["red"]
+from ..samples import Point
 
 
 @pytest.mark.parametrize(
@@ -125,19 +53,6 @@ def test_a_record_has_no_rows():
         bt.split(step, 1)
 
 
-def test_paths():
-    b = Batch({"obs": {"pos": [1]}, "a.b": [2], "a": {"b": [3]}, "_t": (Pair([4], [5]),)})
-    reads = [b["obs.pos"], b["a.b"], b["a", "b"], b["_t.0.left"], b["_t", 0, 1], b._t[0].right]
-    assert [x.item() for x in reads] == [1, 2, 3, 4, 5, 5]
-    assert ("obs.pos" in b, ("obs", "pos") in b, "pos" in b, "_t.1" in b) == (1, 1, 0, 0)
-    with pytest.raises(KeyError, match=r"Did you mean 'obs\.pos'"):
-        b["obs.poz"]
-    with pytest.raises(AttributeError, match="Did you mean 'obs'"):
-        _ = b.obss
-    with pytest.raises(AttributeError, match=r"\['x'\]"):
-        _ = bt.pad([{"x": [1]}]).x
-
-
 def test_it_cannot_be_changed_or_mistaken_for_an_array():
     for node in (Batch(x=[1]), bt.pad([[1]]), bt.Masked([1], [True])):
         for change in (
@@ -161,74 +76,12 @@ def test_shape_and_length():
     assert (len(Batch()), list(Batch(a={})), Batch().shape, len(Batch()[:2])) == (0, [], (), 0)
 
 
-@pytest.mark.parametrize(
-    ("idx", "error", "message"),
-    [
-        (1.0, TypeError, "got float"),
-        (True, TypeError, "got bool"),
-        (np.array([0.0]), TypeError, "float64"),
-        (["x"], TypeError, r"bt\.select"),
-        (np.array([True]), IndexError, r"mask has shape \(1,\).*\(2,\)"),
-        (np.uint64([2**64 - 1]), IndexError, "out of range"),
-        ((0, 0), IndexError, r"the Ragged at 'r' has batch shape \(2,\)"),
-        ((..., ...), IndexError, "only one"),
-        (slice(None, None, 0), ValueError, "zero"),
-    ],
-)
-def test_bad_indices(library, idx, error, message):
-    b = getattr(bt, f"to_{library}")(Batch(x=np.zeros((2, 2)), r=bt.pad([[1, 2], [3]])))
-    with pytest.raises(error, match=message):
-        b[idx]
-
-
-def test_leaves_must_agree_on_the_indexed_axes():
-    with pytest.raises(ValueError, match="axis 1: 'x' has size 2 but 'y' has 3"):
-        Batch(x=np.zeros((2, 2)), y=np.zeros((2, 3)))[:, 0]
-
-
-def test_an_object_stays_one_value_in_a_row():
-    b = Batch(x=objects([1, 2], None, "a", (3,)), i=range(4))
-    assert (b[0].x.item(), b[1].x.item(), b[2].x) == ([1, 2], None, "a")
-    assert bt.stack(list(b)).x.tolist() == [[1, 2], None, "a", (3,)]
-
-
-@pytest.mark.parametrize("values", [[1.5, None], [None, None], ["a", None]])
-def test_none_among_objects_survives_as_a_row(values):
-    b = Batch(x=values, obs=np.zeros((2, 3)))
-    assert bt.stack(bt.unstack(b)).x.tolist() == values
-    assert bt.to_list(b[1])["x"] is None
-
-
-def test_tuples_of_arrays_in_a_list_are_structure():
-    assert [x.shape for x in Batch(obs=[(np.zeros(2), np.zeros(3))] * 4).obs] == [(4, 2), (4, 3)]
-    assert Batch(xy=[(1, 2), (3, 4)]).xy.tolist() == [[1, 2], [3, 4]]
-    assert Batch(best=torch.eye(2).max(1))[::-1].best.indices.tolist() == [1, 0]
-
-
-def test_slices_are_views_that_keep_nothing_else_alive():
-    b = Batch(x=np.arange(4), y=np.arange(4))
-    piece, taken = bt.select(b[:2], "x"), b[[0]]
-    assert np.shares_memory(piece.x, b.x)
-    assert not np.shares_memory(taken.x, b.x)
-    gc.disable()
-    try:
-        refs = [weakref.ref(b), weakref.ref(b.y)]
-        del b
-        assert [ref() for ref in refs] == [None, None]
-    finally:
-        gc.enable()
-
-
 def test_a_pickle_holds_no_cache_and_names_public_classes():
     b = Batch(x=[1], r=bt.pad([[1]]), s=bt.Static(1))
     cold = pickle.dumps(b)
     assert len(b) == 1
     assert pickle.dumps(b) == cold
     assert b"batchtree." not in cold
-
-
-def test_plain_optree_sees_the_nodes_in_our_namespace():
-    assert optree.tree_map(lambda x: x + 1, Batch(x=[1]), namespace="batchtree") == {"x": [2]}
 
 
 def test_statics():

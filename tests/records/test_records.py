@@ -65,6 +65,12 @@ def test_lists_of_lists_have_the_documented_shapes():
     assert r.values.lengths.tolist() == [[3, 0], [0, 0], [1, 0]]
 
 
+def test_lists_of_one_length_are_still_ragged():
+    pos = bt.collate([{"pos": [1, 2]}, {"pos": [3, 4]}]).pos
+    assert isinstance(pos, bt.Ragged)
+    assert pos.values.tolist() == [[1, 2], [3, 4]]
+
+
 @dataclasses.dataclass
 class Row:
     tokens: list
