@@ -3,13 +3,17 @@ PYTHON ?= python3
 # The torch that the project is developed on. The package itself accepts a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test quick lint bench docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/examples/rollout.py
 
 test: .venv-test/ready
 	.venv-test/bin/pytest -q -n auto --maxprocesses 4
+
+# For use between commits. tests/conftest.py says what it leaves out.
+quick: .venv-test/ready
+	.venv-test/bin/pytest -q -n auto --maxprocesses 4 --quick
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

@@ -8,6 +8,31 @@ from .trees import LIBRARIES, convert, random_schema, random_tree, snapshot
 
 torch.set_num_threads(1)
 
+# How many seeds a quick run keeps. JAX compiles each new shape, so it gets examples only.
+QUICK_SEEDS = {"numpy": 4, "torch": 4, "jax": 0}
+# A test that uses one of these names starts an interpreter, which takes seconds.
+STARTS_A_PROCESS = {"run_code", "run_python", "run_together", "subprocess"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out slow tests and most seeds")
+
+
+def is_quick(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    library = params.get("library", "numpy")
+    if any(mark.kwargs.get("library", library) == library for mark in item.iter_markers("slow")):
+        return False
+    if "seed" in params and params["seed"] >= QUICK_SEEDS[library]:
+        return False
+    return STARTS_A_PROCESS.isdisjoint(item.function.__code__.co_names)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
 
 @pytest.fixture(params=LIBRARIES)
 def library(request):

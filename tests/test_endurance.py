@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import numpy as np
+import pytest
 
 import batchtree as bt
 
@@ -37,6 +38,7 @@ def test_eight_threads_on_shared_batches():
         assert [rows_of(x) for x in results] == [[r[seed % 6], *r[1:3], *r] for r in expected]
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_100_000_operations():
     x = np.arange(4)
 

@@ -72,6 +72,7 @@ def test_sixty_four_levels_are_allowed():
     assert bt.to_list(bt.collate([record])) == bt.to_list(bt.stack([record])) == [record]
 
 
+@pytest.mark.slow
 def test_a_given_length_lifts_the_limit_on_padding():
     items = [np.ones(1, np.uint8)] * 3
     with pytest.raises(ValueError, match="GiB"):

@@ -158,6 +158,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_output_and_memory_are_bounded(name):
     tree = LARGE[name]()

@@ -4,6 +4,7 @@ import re
 import runpy
 
 import numpy as np
+import pytest
 
 import batchtree as bt
 
@@ -17,16 +18,19 @@ def figures(script, label):
     return [float(number) for number in re.findall(r"\d+\.\d+", line)]
 
 
+@pytest.mark.slow
 def test_the_demo_learns():
     # The script itself checks each episode's return against Gymnasium's.
     first, last = figures("rollout.py", "Mean return:")
     assert last > 3 * first
 
 
+@pytest.mark.slow
 def test_the_sequence_model_learns():
     assert figures("sequences.py", "accuracy:")[0] > 0.85
 
 
+@pytest.mark.slow
 def test_the_compiled_step_learns():
     first, last = figures("compiled_step.py", "Loss:")
     assert last < first / 100

@@ -21,6 +21,7 @@ def test_the_pages_are_found():
     assert {"README.md", "concepts.md", "jit.md"} <= {page.name for page in PAGES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

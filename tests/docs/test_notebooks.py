@@ -55,6 +55,7 @@ def test_every_notebook_is_listed():
     assert {path.stem for path in (ROOT / "notebooks").glob("*.ipynb")} == set(NOTEBOOKS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_it_runs_and_shows_what_was_committed(name, tmp_path):
     assert formats(execute(read(name), tmp_path)) == formats(read(name))

@@ -119,6 +119,7 @@ JUNK = [None, True, -1, 0, 3, 2**40, 2**64, 1.5, "", "x", "\ud800", [], [[]], [2
 JUNK += [{}, "array", "objects", "ragged", "tuple", "torch", "jax", "str[999999999]", "object"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_well_formed_header_of_nonsense_is_refused_or_gives_a_sound_tree(seed, load):
     rng = np.random.default_rng(seed)

@@ -208,6 +208,7 @@ def test_tensors_come_back_detached_with_their_values(path):
     assert w.requires_grad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(6000, 2000), (2, 6_000_000)])
 def test_a_large_strided_array_is_saved_without_a_whole_copy(shape, path):
     x = np.arange(12_000_000, dtype=np.int32).reshape(shape)[::-1]
@@ -414,6 +415,7 @@ def test_a_broken_ragged_is_refused(change, message, path):
         bt.save(bt.tree_map(change, bt.Batch(r=bt.pad([[1, 2], [3]]))), path)
 
 
+@pytest.mark.slow
 def test_a_header_that_safetensors_would_refuse_is_not_written(path):
     with pytest.raises(ValueError, match="dtype=object"):
         bt.save({"text": "\0" * 15_000_000}, path)

@@ -19,6 +19,7 @@ class Row(bt.TypedBatch):
 
 
 # JAX warns of any fork once it has started, and other tests start it.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_pipeline_as_collate_fn_in_workers(start):

@@ -49,6 +49,7 @@ def tokens_batch(rows, width, flip=False):
     return bt.Batch(dict(fields[::-1] if flip else fields))
 
 
+@pytest.mark.slow
 def test_key_order_lengths_and_caches_do_not_recompile(compiler):
     counter = CompileCounter()
     compiled = compiler(step, fullgraph=True, dynamic=True, backend=counter)
@@ -59,6 +60,7 @@ def test_key_order_lengths_and_caches_do_not_recompile(compiler):
     assert counter.frame_count == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "operation",
     [
@@ -80,11 +82,13 @@ def test_symbolic_numbers_stay_symbolic(operation, compiler):
     assert counter.frame_count == 1
 
 
+@pytest.mark.slow
 def test_a_float_argument_may_change(compiler):
     scale = compiler(lambda b, k: b * k, fullgraph=True, backend="eager")
     assert [scale(bt.Batch(x=torch.ones(1)), k / 4).x.item() * 4 for k in range(12)] == [*range(12)]
 
 
+@pytest.mark.slow
 def test_numpy_values_and_probes_under_compile(compiler):
     def operation(b, rows):
         return b[rows] / np.sqrt(4), b[[]], hasattr(b, "y")
@@ -116,6 +120,7 @@ def test_at_under_vmap_and_allocate_from_eval_shape():
     assert snapshot(buffer) == [("jax", "int8", [[0] * 3] * 2)]
 
 
+@pytest.mark.slow
 def test_host_functions_run_between_graphs(compiler, tmp_path):
     def operation(b):
         b = b + 1
@@ -140,6 +145,7 @@ def test_jit_traces_once_for_any_key_order():
     assert len(traces) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Inductor's own imports raise them.
 def test_a_pipeline_under_inductor(compiler):
     pipeline = bt.compose(
@@ -154,6 +160,7 @@ def test_a_pipeline_under_inductor(compiler):
     assert listed(plain(result)) == listed(plain(pipeline(example())))
 
 
+@pytest.mark.slow
 def test_a_typed_batch_keeps_its_class(compiler):
     def advance(s):
         return bt.cat([Step(obs=s.obs + 1, reward=s.reward), s])[1:]
@@ -169,6 +176,7 @@ def test_a_typed_batch_keeps_its_class(compiler):
         assert result.obs[:, 0].tolist() == [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_statics_differ_by_type(compiler):
     compiled = compiler(lambda b: b + 1, fullgraph=True, backend="eager")
     for run, convert in ((jax.jit(lambda b: b + 1), bt.to_jax), (compiled, bt.to_torch)):
@@ -189,6 +197,7 @@ def assert_gradients(tokens, cost):
     np.testing.assert_allclose(cost, [0.5, 0, 12**-0.5, 0], 1e-6)
 
 
+@pytest.mark.slow
 def test_jax_grad_passes_padding_by():
     b = bt.to_jax(bt.select(example(), "tokens", "cost", "task"))
     grads = jax.grad(loss, allow_int=True)(b)
@@ -223,6 +232,7 @@ def test_a_batch_as_in_axes():
     assert torch.vmap(score, in_dims=(axes,))(bt.to_torch(b)).score.tolist() == [30, 42, 54]
 
 
+@pytest.mark.slow
 def test_scan_cond_and_eval_shape():
     b = bt.to_jax(example())
 
@@ -260,6 +270,7 @@ class Summary(torch.nn.Module):
         return bt.where(b.done, bt.clear(b), b[::-1][::-1]), bt.reshape(bt.cat([b, b]), (2, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_with_a_dynamic_batch_axis(strict):
     b = bt.to_torch(example())
@@ -305,6 +316,7 @@ UNTRACEABLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNTRACEABLE)
 def test_the_others_say_why_and_what_to_use(name, compiler):
     operation, advice = UNTRACEABLE[name]
@@ -316,6 +328,7 @@ def test_the_others_say_why_and_what_to_use(name, compiler):
         compiler(operation, fullgraph=True, backend="eager")(bt.to_torch(example()))
 
 
+@pytest.mark.slow
 def test_without_fullgraph_the_others_run_between_graphs(compiler):
     def operation(b):
         kept = bt.repad((b.tokens * 2)[b.done])
@@ -326,6 +339,7 @@ def test_without_fullgraph_the_others_run_between_graphs(compiler):
     assert (packed.tolist(), episodes, same) == ([7, 9, 11], [[3, 1], [0, 2]], True)
 
 
+@pytest.mark.slow
 def test_compile_cannot_warn_so_it_asks_for_a_choice(compiler):
     join = compiler(lambda b: bt.cat([b, bt.drop(b, "done")]), fullgraph=True, backend="eager")
     with pytest.raises(Exception, match="missing="):

@@ -96,7 +96,12 @@ OPERATIONS = {
     "compose": lambda b: bt.compose(numbers, lambda x: x + 1)(b),
     "at": lambda b: bt.at("boxes.score", lambda r: r * 3)(b),
 }
-each_operation = pytest.mark.parametrize("name", OPERATIONS)
+# Tracing is costly, so a quick run takes only these through every tracer.
+QUICK = ("index array", "cat dtypes")
+each_operation = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in OPERATIONS],
+)
 
 
 def assert_same(result, name):

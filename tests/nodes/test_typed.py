@@ -111,6 +111,7 @@ def test_a_property_never_hides_a_field():
         Scored(STEP, score=STEP.reward)
 
 
+@pytest.mark.slow
 def test_what_mypy_sees(tmp_path, monkeypatch):
     source = textwrap.dedent("""
         from typing import assert_type
