@@ -37,12 +37,18 @@ class Backend(Protocol):
 
     def astype(self, x: Array, name: str) -> Array: ...
 
+    def as_operand(self, x: Any, like: Array) -> Any:
+        """A scalar in the form that is quickest to combine with many arrays like `like`."""
+
     def detach(self, x: Array) -> Array: ...
 
     def full(self, shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
         """`value` everywhere, in the dtype of `like` unless one is named. None means blank."""
 
     def arange(self, size: int, like: Array) -> Array: ...
+
+    def length_mask(self, lengths: Array, width: int) -> Array:
+        """For each length, `width` bools, of which that many come first and are true."""
 
     def broadcast_to(self, x: Array, shape: Shape) -> Array: ...
 
@@ -51,6 +57,9 @@ class Backend(Protocol):
     def stack(self, arrays: Sequence[Array], axis: int) -> Array: ...
 
     def where(self, condition: Array, a: Array, b: Array) -> Array: ...
+
+    def zero_outside(self, mask: Array, x: Array) -> Array:
+        """`where(mask, x, 0)`, in the dtype of `x`. NaN and gradients are stopped too."""
 
     def reduce(self, op: str, x: Array, axis: int) -> Array:
         """One of "sum", "max", "min", "any" and "cumsum" along an axis."""
@@ -109,7 +118,7 @@ def is_compiling() -> bool:
 
 def is_symbolic(value: Any) -> bool:
     """Whether `value` is a number that torch.export leaves open, such as a dynamic size."""
-    return TORCH is not None and not TORCH.is_compiling() and isinstance(value, TORCH.SYMBOLS)
+    return TORCH is not None and type(value) in TORCH.SYMBOLS and not TORCH.is_compiling()
 
 
 def traceable(x: Any) -> Any:
@@ -128,15 +137,19 @@ def of(leaf: Any) -> Backend:
     return NUMPY
 
 
+def is_tensor(leaf: Any) -> bool:
+    return TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE)
+
+
 def is_array(leaf: Any) -> bool:
     return of(leaf) is not NUMPY or isinstance(leaf, (np.ndarray, np.generic))
 
 
 def as_array(leaf: Any) -> Array:
     """An array as it is; a number, string or other object as a 0-d NumPy array."""
-    if is_array(leaf):
-        return np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
-    if isinstance(leaf, PYTHON_NUMBERS):
+    if of(leaf) is not NUMPY or isinstance(leaf, np.ndarray):
+        return leaf
+    if isinstance(leaf, (np.generic, *PYTHON_NUMBERS)):
         return np.asarray(leaf)
     return numpy_backend.full((), leaf, None, "object")
 
@@ -172,6 +185,10 @@ def host(leaf: Any) -> Array:
 
 def to_library_of(x: Any, leaf: Any) -> Array:
     """An index, mask or list of lengths in the library and on the device of `leaf`."""
+    if type(x) is type(leaf) and (
+        type(x) is np.ndarray or (is_tensor(x) and x.device == leaf.device)
+    ):
+        return x
     source, target = of(x), of(leaf)
     if source is not target and source is not NUMPY:
         if source.is_traced(x):

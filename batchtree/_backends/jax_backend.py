@@ -61,6 +61,10 @@ def astype(x: Array, name: str) -> Array:
     return x.astype(nearest_dtype(name))
 
 
+def as_operand(x: Any, like: Array) -> Any:
+    return x
+
+
 def detach(x: Array) -> Array:
     return jax.lax.stop_gradient(x)
 
@@ -72,6 +76,10 @@ def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Arra
 
 def arange(size: int, like: Array) -> Array:
     return jnp.arange(size)
+
+
+def length_mask(lengths: Array, width: int) -> Array:
+    return jnp.arange(width) < lengths[..., None]
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:
@@ -88,6 +96,10 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
 
 def where(condition: Array, a: Array, b: Array) -> Array:
     return jnp.where(condition, a, b)
+
+
+def zero_outside(mask: Array, x: Array) -> Array:
+    return jnp.where(mask, x, full((), None, x))
 
 
 def reduce(op: str, x: Array, axis: int) -> Array:

@@ -10,6 +10,9 @@ from .dtypes import Array, Shape
 
 NAME = "numpy"
 
+#: From this many bools on, a mask is quicker to copy together than to compute.
+MASK_WORTH_COPYING = 2**13
+_HUGE_MASK = 2**20
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
 
@@ -46,6 +49,10 @@ def astype(x: Array, name: str) -> Array:
     return x.astype(name, copy=False)
 
 
+def as_operand(x: Any, like: Array) -> Any:
+    return x
+
+
 def detach(x: Array) -> Array:
     return x
 
@@ -62,6 +69,22 @@ def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Arra
 
 def arange(size: int, like: Array) -> Array:
     return np.arange(size)
+
+
+def length_mask(lengths: Array, width: int) -> Array:
+    if lengths.size * width < MASK_WORTH_COPYING:
+        return np.arange(width) < lengths[..., None]
+    longest = int(lengths.max()) if lengths.size * width > _HUGE_MASK else width
+    if 2 * longest < width:  # Zeros come from the allocator for free.
+        mask = np.zeros((*lengths.shape, width), bool)
+        mask[..., : max(longest, 0)] = length_mask(lengths, max(longest, 0))
+        return mask
+    # Every row is a window on one run of true and then false, and copying beats comparing.
+    run = np.zeros(2 * width, bool)
+    run[:width] = True
+    windows = np.ndarray((width + 1, width), bool, run, width, (-1, 1))
+    counts = np.minimum(np.maximum(lengths, 0, dtype=np.intp, casting="unsafe"), width)
+    return windows.take(counts, 0) if lengths.size > width else windows[counts[None]][0]
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:
@@ -81,6 +104,10 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
 
 def where(condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
+
+
+def zero_outside(mask: Array, x: Array) -> Array:
+    return np.where(mask, x, full((), None, x))
 
 
 def reduce(op: str, x: Array, axis: int) -> Array:

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch._C import _functorch
 from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
 
-from . import dtypes
+from . import dtypes, numpy_backend
 from .dtypes import Array, Shape
+from .numpy_backend import MASK_WORTH_COPYING
 
 NAME = "torch"
 ARRAY_TYPE = torch.Tensor
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 
+_is_wrapped = _functorch.is_functorch_wrapped_tensor
 as_tensor = torch.as_tensor
 is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -27,6 +30,17 @@ _NAMES = {
 DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # torch stores these but lacks most kernels for them. Their bits move as well in the signed twin.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_BITS = {
+    dtype: {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+    for dtype in (
+        torch.float16,
+        torch.bfloat16,
+        torch.float32,
+        torch.float64,
+        torch.int32,
+        torch.int64,
+    )
+}
 
 #: For each function that torch runs an operator with: its symbol, and whether it swaps the sides.
 OPERATORS = [
@@ -54,19 +68,19 @@ def _without_grad_wrappers(x: Array) -> Array:
 
 def is_traced(x: Array) -> bool:
     return (
-        torch.compiler.is_dynamo_compiling()
-        or _functorch.is_functorch_wrapped_tensor(_without_grad_wrappers(x))
+        is_compiling()
+        or (_is_wrapped(x) and _is_wrapped(_without_grad_wrappers(x)))
         or x.is_meta
-        or isinstance(x, FakeTensor)
+        or (type(x) is not torch.Tensor and isinstance(x, FakeTensor))
         or (torch._C._len_torch_dispatch_stack() > 0 and torch.compiler.is_compiling())
     )
 
 
 def may_need_gradient(x: Array) -> bool:
-    if is_traced(x) or (x.requires_grad and torch.is_grad_enabled()):
-        return True
     # In nested torch.func transforms, `requires_grad` speaks for the innermost alone.
-    return bool(_functorch.is_functorch_wrapped_tensor(x))
+    if is_traced(x) or _is_wrapped(x) or (x.requires_grad and torch.is_grad_enabled()):
+        return True
+    return forward_ad._current_level >= 0
 
 
 def to_numpy(x: Array) -> Array:
@@ -97,6 +111,14 @@ def share_all(arrays: Sequence[Array]) -> list[Array] | None:
     return tensors if len(tensors) == len(arrays) else None
 
 
+def move_all(
+    tensors: Sequence[Array], float_name: str | None, device: Any, non_blocking: bool
+) -> list[Array]:
+    """The tensors on `device`, and the floating ones in the dtype so named."""
+    dtype = None if float_name is None else DTYPES[float_name]
+    return [x.to(device, dtype if x.is_floating_point() else None, non_blocking) for x in tensors]
+
+
 def asarray(x: Any, like: Array) -> Array:
     if isinstance(x, torch.Tensor):
         return x.to(like.device)
@@ -122,6 +144,16 @@ def astype(x: Array, name: str) -> Array:
     return x if x.dtype is dtype else x.to(dtype)
 
 
+def as_operand(x: Any, like: Array) -> Any:
+    # torch would wrap a number anew in each call. For halves it keeps the number's extra bits.
+    is_plain = not is_compiling() and type(x) in (int, float) and type(like) is torch.Tensor
+    return (
+        torch.scalar_tensor(x, dtype=like.dtype, device="cpu")
+        if is_plain and like.itemsize > 2
+        else x
+    )
+
+
 def detach(x: Array) -> Array:
     return x.detach()
 
@@ -133,6 +165,13 @@ def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Arra
 
 def arange(size: int, like: Array) -> Array:
     return torch.arange(size, device=like.device)
+
+
+def length_mask(lengths: Array, width: int) -> Array:
+    is_on_host = type(lengths) is torch.Tensor and not is_traced(lengths) and lengths.is_cpu
+    if is_on_host and isinstance(width, int) and lengths.numel() * width >= MASK_WORTH_COPYING:
+        return torch.from_numpy(numpy_backend.length_mask(to_numpy(lengths), width))
+    return torch.arange(width, device=lengths.device) < lengths[..., None]
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:
@@ -155,6 +194,14 @@ def where(condition: Array, a: Array, b: Array) -> Array:
     if a.dtype in _SIGNED_TWINS:
         return torch.where(condition, _signed(a), _signed(b)).view(a.dtype)
     return torch.where(condition, a, b)
+
+
+def zero_outside(mask: Array, x: Array) -> Array:
+    is_plain = not is_compiling() and type(x) is torch.Tensor and x.dtype in _BITS and x.is_cpu
+    if is_plain and not (may_need_gradient(x) or x.is_neg() or is_traced(mask)):
+        # On a CPU, multiplying the bits is vectorized, and `where` is not.
+        return (x.view(_BITS[x.dtype]) * mask).view(x.dtype)
+    return where(mask, x, full((), None, x))
 
 
 def reduce(op: str, x: Array, axis: int) -> Array:

@@ -90,6 +90,17 @@ def as_tree(value: Any, path: Path = ()) -> Tree:
     return value if isinstance(value, Node) else coerce(value, path, len(path), [])
 
 
+def are_plain_arrays(values: Sequence[Any]) -> bool:
+    """Whether `as_tree` would leave each of these as it is, at a glance."""
+    for cls in types_in(values):
+        if cls is np.ndarray:
+            if any([x.dtype.hasobject for x in values if type(x) is cls]):
+                return False
+        elif backends.TORCH is None or cls is not backends.TORCH.ARRAY_TYPE:
+            return False
+    return True
+
+
 def fill_batch(
     batch: BatchNode, data: Mapping[Any, Any], path: Path, depth: int, parts: list[Any]
 ) -> None:

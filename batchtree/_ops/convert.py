@@ -94,14 +94,12 @@ def _float_name(dtype: Any) -> str | None:
 
 def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array]) -> Tree:
     """`convert(leaf, target dtype, path)` for each numeric leaf. Others pass through."""
-    float_name = _float_name(dtype)
-    flat, leaves = flatten(tree), []
-    for place, leaf in zip(places_of(flat), flat.leaves):
-        name = backends.dtype_name(leaf)
+    float_name, flat = _float_name(dtype), flatten(tree)
+    leaves = list(flat.leaves)
+    for i, (place, name) in enumerate(zip(places_of(flat), map(backends.dtype_name, flat.leaves))):
         kind = dtypes.kind(name)
         if kind in "biufc":
-            leaf = convert(leaf, float_name if float_name and kind == "f" else name, place.path)
-        leaves.append(leaf)
+            leaves[i] = convert(leaves[i], float_name or name if kind == "f" else name, place.path)
     return rebuild(flat, leaves, flat.length)
 
 
@@ -124,18 +122,22 @@ def tree_to_numpy(tree: Tree, dtype: Any) -> Tree:
 def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tree:
     torch = backends.load("torch")
     flat = flatten(tree)
-    if dtype is None and device is None and traits_of(flat)[0] is backends.NUMPY:
+    backend, float_name = traits_of(flat)[0], _float_name(dtype)
+    tensors = flat.leaves if backend is torch else None
+    if backend is backends.NUMPY:
         tensors = torch.share_all(flat.leaves)
-        if tensors is not None:
-            return rebuild(flat, tensors, flat.length)
+    if tensors is not None and (float_name is None or float_name in torch.DTYPES):
+        if dtype is not None or device is not None:
+            tensors = torch.move_all(tensors, float_name, device, non_blocking)
+        return rebuild(flat, tensors, flat.length)
 
     def convert(leaf: Any, name: str, path: Path) -> Array:
         if name not in torch.DTYPES:
             raise TypeError(f"{show(path)} has dtype {name}, which torch lacks. Pass a `dtype`.")
-        if backends.of(leaf) is not torch:
+        if not isinstance(leaf, torch.ARRAY_TYPE):
             x = _on_host(leaf, path)
             leaf = torch.from_numpy(x if backends.dtype_name(x) in torch.DTYPES else x.astype(name))
-        return leaf.to(device=device, dtype=torch.DTYPES[name], non_blocking=non_blocking)
+        return leaf.to(device, torch.DTYPES[name], non_blocking)
 
     return _convert(tree, dtype, convert)
 
@@ -165,7 +167,8 @@ def move_tree(tree: Tree, device: Any, dtype: Any, non_blocking: bool) -> Tree:
         isinstance(device, (type, np.dtype)) or type(device).__name__ == "dtype"
     ):  # As in `tensor.to(torch.float32)`.
         device, dtype = None, device
-    if any([backends.of(leaf).NAME == "jax" for leaf in flatten(tree).leaves]):
+    flat = flatten(tree)
+    if traits_of(flat)[0] is None and any([backends.of(x) is backends.JAX for x in flat.leaves]):
         return tree_to_jax(tree, dtype, device)
     return tree_to_torch(tree, dtype, device, non_blocking)
 

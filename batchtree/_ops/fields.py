@@ -1,6 +1,6 @@
 """Adding, picking, renaming and merging fields. The leaves are shared, never copied."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from .. import _backends as backends
@@ -43,6 +43,8 @@ from .._tree.walks import map_tree, model_container
 from .coerce import as_tree, fields_of, keeps_type, plain_key
 from .index import read_keys
 from .map import Where, leaf_test
+
+_NOT_A_FIELD = "The empty path is the whole tree. Name a field."
 
 
 def _tree_with_fields(tree: Any, function: str) -> Tree:
@@ -132,7 +134,7 @@ def select(b: Any, *paths: PathLike) -> Any:
         [('obs', 'pos'), ('reward',)]
     """
     tree = _tree_with_fields(b, "select")
-    return _only(tree, [resolve(tree, path) for path in paths])
+    return _only(tree, paths)
 
 
 def drop(b: Any, *paths: PathLike) -> Any:
@@ -143,14 +145,10 @@ def drop(b: Any, *paths: PathLike) -> Any:
         ['obs']
     """
     tree = _tree_with_fields(b, "drop")
-    return _without(tree, _as_branches([_field_keys(tree, path) for path in paths]))
-
-
-def _field_keys(tree: Tree, path: PathLike) -> Path:
-    keys = resolve(tree, path)
-    if not keys:
-        raise KeyError("The empty path is the whole tree. Name a field.")
-    return keys
+    dropped = _as_branches(tree, paths)
+    if dropped is None:
+        raise KeyError(_NOT_A_FIELD)
+    return _without(tree, dropped)
 
 
 def rename(b: Any, mapping: Mapping[Any, PathLike]) -> Any:
@@ -165,41 +163,50 @@ def rename(b: Any, mapping: Mapping[Any, PathLike]) -> Any:
         [('obs', 'pos'), ('reward',)]
     """
     source = _tree_with_fields(b, "rename")
-    moves = [(_field_keys(source, old), new) for old, new in mapping.items()]
-    sources: dict[Path, int] = {}
-    for keys, _ in moves:
-        sources[keys] = sources.get(keys, 0) + 1
-    for keys, _ in moves:
-        if sources[keys] > 1 or is_under(keys[:-1], sources):
-            raise ValueError(
-                f"{show(keys)} is renamed twice, or along with its parent. Use two calls."
-            )
-    edits = _Edits(_without(source, _as_branches(list(sources))))
+    moves: dict[Path, PathLike] = {}
+    twice = []
+    for old, new in mapping.items():
+        keys = resolve(source, old)
+        if not keys:
+            raise KeyError(_NOT_A_FIELD)
+        twice += [keys] if keys in moves else []
+        moves[keys] = new
+    twice += [keys for keys in moves if len(keys) > 1 and is_under(keys[:-1], moves)]
+    if twice:
+        raise ValueError(
+            f"{show(twice[0])} is renamed twice, or along with its parent. Use two calls."
+        )
+    edits = _Edits(_without(source, _as_branches(source, mapping) or {}))
     parents: set[Path] = set()
-    for keys, new in moves:
+    for keys, new in moves.items():
         target = edits.keys_for(new)
-        prefixes = [target[:n] for n in range(1, len(target) + 1)]
-        blocked = [prefix for prefix in prefixes if _is_taken(edits.tree, prefix, target)]
-        if blocked or target in parents:
+        taken = target if target in parents else _taken_part(edits.tree, target)
+        if taken is not None:
             raise ValueError(
-                f"{show(keys)} cannot become {show(new)}, as {show([*blocked, target][0])} is "
-                "taken. Choose another name, or drop that field first."
+                f"{show(keys)} cannot become {show(new)}, as {show(taken)} is taken. Choose "
+                "another name, or drop that field first."
             )
-        parents.update(prefixes[:-1])
+        for end in range(1, len(target)):
+            parents.add(target[:end])
         edits.pending[target] = read_keys(source, keys)
     tree = edits.applied()
     # A swap passes through a state without the declared fields, which loses the class.
-    return make_batch(tree.__dict__, type(source)) if isinstance(tree, BatchNode) else tree
+    has_lost_class = isinstance(tree, BatchNode) and type(tree) is not type(source)
+    return make_batch(tree.__dict__, type(source)) if has_lost_class else tree
 
 
-def _is_taken(tree: Tree, prefix: Path, target: Path) -> bool:
-    """Whether this prefix of `target` names something that writing there would lose."""
-    keys = find(tree, prefix)
-    if keys is None:
-        return False
-    part = unwrapped(read_keys(tree, keys))
-    is_hole = part is None and isinstance(keys[-1], int)
-    return not is_hole and (prefix == target or children_of(part) is None)
+def _taken_part(tree: Tree, target: Path) -> Path | None:
+    """The start of `target` that names something that writing there would lose, if any."""
+    part = unwrapped(tree)
+    for i, step in enumerate(target):
+        key = match_key(part, step)
+        if key is None:
+            return None
+        part = unwrapped(child_at(part, key))
+        is_hole = part is None and isinstance(key, int)
+        if not is_hole and (i + 1 == len(target) or children_of(part) is None):
+            return target[: i + 1]
+    return None
 
 
 def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
@@ -312,28 +319,39 @@ def is_empty(b: Any, recurse: bool = False) -> bool:
 Branches: TypeAlias = dict[Key, Any]
 
 
-def _as_branches(paths: list[Path]) -> Branches:
+def _as_branches(tree: Tree, paths: Iterable[PathLike]) -> Branches | None:
+    """The paths, resolved; None if one of them is the whole tree."""
+    own = tree.__dict__ if isinstance(tree, BatchNode) else ()
     root: Branches = {}
-    for keys in paths:
+    is_whole = False
+    for path in paths:
+        if type(path) is str and path in own:
+            root[path] = None
+            continue
+        keys = resolve(tree, path)
         branches: Branches | None = root
         for key in keys[:-1]:
             branches = None if branches is None else branches.setdefault(key, {})
-        if branches is not None:
+        if not keys:
+            is_whole = True
+        elif branches is not None:
             branches[keys[-1]] = None
-    return root
+    return None if is_whole else root
 
 
-def _only(tree: Tree, paths: list[Path]) -> Tree:
+def _only(tree: Tree, paths: Iterable[PathLike]) -> Tree:
     """The parts at these paths, in their places."""
-    if () in paths:
+    kept = _as_branches(tree, paths)
+    if kept is None:
         return tree
-    return _pruned(tree, _as_branches(paths)) if paths else make_batch({})
+    return _pruned(tree, kept) if kept else make_batch({})
 
 
 def _pruned(tree: Tree, kept: Branches) -> Tree:
-    if isinstance(tree, WrapperNode):
+    children = children_of(tree)
+    if children is None:
         return rewrap(tree, _pruned(tree.values, kept), marker_of(tree))
-    children, fields = children_of(tree) or {}, {}
+    fields = {}
     for key, below in kept.items():
         fields[key] = children[key] if below is None else _pruned(children[key], below)
     return with_children(tree, fields)
@@ -341,9 +359,10 @@ def _pruned(tree: Tree, kept: Branches) -> Tree:
 
 def _without(tree: Tree, dropped: Branches) -> Tree:
     """The tree without some fields. Their parents stay, even if they are left empty."""
-    if isinstance(tree, WrapperNode):
+    children = children_of(tree)
+    if children is None:
         return rewrap(tree, _without(tree.values, dropped), marker_of(tree))
-    fields = dict(children_of(tree) or {})
+    fields = children.copy()
     for key, below in dropped.items():
         if below is None:
             del fields[key]

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _backends as backends
 from .._backends import shape_of
-from .._backends.dtypes import Array
+from .._backends.dtypes import Array, Shape
 from .._tree.engine import (
     IsLeaf,
     Place,
@@ -18,6 +16,8 @@ from .._tree.engine import (
     raw_map,
     raw_paths,
     rebuild,
+    shapes_of,
+    traits_of,
 )
 from .._tree.kinds import Kind
 from .._tree.padding import Presence, filled_with_real_item, keep_present
@@ -38,10 +38,9 @@ from .._tree.walks import (
     is_kind,
     lined_up,
 )
-from .coerce import as_tree
+from .coerce import are_plain_arrays, as_tree
 
-#: Takes a path, the leaf of each tree there, and which of their values are present.
-LeafFunction = Callable[[Path, Sequence[Any], Array | None], Any]
+Prepare = Callable[[Array, Array], Array]
 LeafTest = Callable[[Path, Any], bool]
 Where = str | Iterable[PathLike] | Callable[[Any], Any]
 
@@ -136,45 +135,91 @@ def apply(fn: Callable[..., Any], tree: Any, *rest: Any, where: Where | None = N
         )
     trees = [as_tree(x) for x in (tree, *rest)]
     chosen = None if where is None else leaf_test(trees[0], where)
-    return map_data(
-        lambda path, leaves, present: fn(*leaves), trees, chosen, prepare=filled_with_real_item
-    )
+    paired = Paired(trees, chosen, prepare=filled_with_real_item)
+    return paired.rebuilt([fn(*leaves) for leaves in zip(*paired.operands)])
 
 
-def map_data(
-    fn: LeafFunction,
-    trees: list[Tree],
-    chosen: LeafTest | None = None,
-    *,
-    prepare: Callable[[Array, Array], Array] | None = None,
-) -> Tree:
-    """`fn` for each set of paired data leaves that `chosen` accepts. Its results lose any padding.
+class Paired:
+    """The data leaves of some trees, paired by key and checked, and a way back to a tree.
 
-    `prepare(leaf, present)` is applied first to each leaf that has padding. Without it, `fn` is
-    taken to broadcast, and so to misread padded leaves whose shapes differ.
+    `prepare(leaf, present)` is applied to each leaf that has padding. Without it, the work is taken
+    to broadcast, and so to misread padded leaves whose shapes differ.
     """
-    flat, columns = lined_up(trees, _Pairing())
-    places, leaves = places_of(flat), [column[0] for column in columns]
-    presence = _pair_markers(places, columns, leaves) if flat.plan.kinds else None
-    results, are_leaves = list(leaves), True
-    for i, (path, marks, under, _) in enumerate(places):
-        if marks is not None:
-            continue
-        operands = columns[i]
-        if chosen is not None and not chosen(path, operands[0]):
-            results[i] = operands[0]
-            continue
-        present = presence.of(i) if presence and under else None
-        if present is not None:
-            operands = _padded_operands(places, columns, i, present, prepare)
-        elif len(operands) > 1:
-            _require_equal_rows(operands, path)
-        out = fn(path, operands, present)
-        if type(out) is not type(leaves[i]) or (type(out) is np.ndarray and out.dtype.hasobject):
-            out = as_tree(out, path)
-            are_leaves = are_leaves and is_leaf(out)
-        results[i] = out if present is None else _without_padding(out, present, path)
-    return rebuild(flat, results) if are_leaves else flat.plan.spec.unflatten(results)
+
+    def __init__(
+        self,
+        trees: list[Tree],
+        chosen: LeafTest | None = None,
+        *,
+        prepare: Prepare | None = None,
+    ) -> None:
+        self._flat, self._sides = flat, sides = lined_up(trees, _Pairing())
+        self._leaves, self._places = sides[0].leaves, places_of(flat)
+        #: The positions of the leaves to work on; None for all of them.
+        self._work: list[int] | None = None
+        #: For each tree, its leaves to work on.
+        self.operands = [side.leaves for side in sides]
+        #: For each of those, which values are present; None if there are no wrappers.
+        self.present: list[Array | None] | None = None
+        if chosen is not None or flat.plan.kinds:
+            self._work = [
+                i
+                for i, (path, marks, _, _) in enumerate(self._places)
+                if marks is None and (chosen is None or chosen(path, self._leaves[i]))
+            ]
+            self.operands = [[leaves[i] for i in self._work] for leaves in self.operands]
+        # Wrappers that were not zipped have equal shapes, so their arrays need no more checks.
+        are_alike = bool(flat.plan.kinds) and flat is sides[0] and traits_of(flat)[0] is not None
+        if flat.plan.kinds:
+            self._unwrap(prepare, are_checked=are_alike and prepare is None)
+        #: For each of those, the shapes of the operands; None if they are known to be equal.
+        self.shapes = None if are_alike or len(sides) == 1 else self._unequal_shapes()
+
+    def path(self, n: int) -> Path:
+        """The path of the n-th operands."""
+        return self._places[n if self._work is None else self._work[n]].path
+
+    def rebuilt(self, results: list[Any]) -> Tree:
+        """The tree with these results in place of the operands, and nothing in their padding."""
+        are_leaves = True
+        if not are_plain_arrays(results):
+            results = [as_tree(out, self.path(n)) for n, out in enumerate(results)]
+            are_leaves = all([is_leaf(out) for out in results])
+        if self._work is not None:
+            own, results = results, list(self._leaves)
+            for n, i in enumerate(self._work):
+                present = None if self.present is None else self.present[n]
+                out = own[n]
+                results[i] = out if present is None else _masked_out(out, present, self.path(n))
+        flat = self._flat
+        return rebuild(flat, results) if are_leaves else flat.plan.spec.unflatten(results)
+
+    def _unequal_shapes(self) -> list[Sequence[Shape]] | None:
+        if self._work is None:
+            shapes = [shapes_of(side) for side in self._sides]
+        else:
+            shapes = [[shape_of(leaf) for leaf in leaves] for leaves in self.operands]
+        if all([other == shapes[0] for other in shapes[1:]]):
+            return None
+        for k in range(1, len(shapes)):
+            for n, (first, shape) in enumerate(zip(shapes[0], shapes[k])):
+                # Leaves of one rank cannot be a batch and a record.
+                if len(shape) == len(first) and shape[:1] != first[:1]:
+                    raise ValueError(
+                        f"{show(self.path(n))} has shape {first} in input 0 but {shape} in input "
+                        f"{k}. Paired lengths must match."
+                    )
+        return list(zip(*shapes))
+
+    def _unwrap(self, prepare: Prepare | None, *, are_checked: bool) -> None:
+        places, columns = self._places, list(zip(*[side.leaves for side in self._sides]))
+        self._leaves = list(self._leaves)
+        presence = _pair_markers(places, columns, self._leaves)
+        self.present = [presence.of(i) for i in self._work or ()]
+        for n, (i, present) in enumerate(zip(self._work or (), self.present)):
+            if present is not None and not are_checked:
+                for k, leaf in enumerate(_padded_operands(places, columns, i, present, prepare)):
+                    self.operands[k][n] = leaf  # type: ignore[index]
 
 
 class _Pairing(Zip):
@@ -213,8 +258,11 @@ def _broadcast(tree: Tree, lead: tuple[int, ...]) -> Tree:
     return map_leaves(broadcast_leaf, tree) if lead else tree
 
 
-def _pair_markers(places: list[Place], columns: list[Sequence[Any]], leaves: list[Any]) -> Presence:
-    """Put the result's markers in `leaves`, and under each a leaf that has its padded shape."""
+def _pair_markers(
+    places: list[Place], columns: Sequence[Sequence[Any]], out: list[Any]
+) -> Presence:
+    """Put the result's markers in `out`. Returns which values they leave present."""
+    leaves = list(out)
     presence = Presence(places, leaves)
     for i in range(len(places) - 1, -1, -1):  # From the outermost.
         path, marks, under, _ = places[i]
@@ -223,26 +271,30 @@ def _pair_markers(places: list[Place], columns: list[Sequence[Any]], leaves: lis
             leaves[i] = markers[0]
             if len(markers) > 1:
                 leaves[i] = marks.pair(markers, presence.of(i), path)
-        elif under:
+            out[i] = leaves[i]
+        elif under:  # An operand that lies inside the wrapper has the padded shape.
             leaves[i] = columns[i][[m is not None for m in columns[under[-1]]].index(True)]
     return presence
 
 
 def _padded_operands(
     places: list[Place],
-    columns: list[Sequence[Any]],
+    columns: Sequence[Sequence[Any]],
     i: int,
     present: Array,
-    prepare: Callable[[Array, Array], Array] | None,
+    prepare: Prepare | None,
 ) -> list[Any]:
     """The operands for leaf `i`. A plain one must have the padded shape, or be one item."""
     path, _, under, _ = places[i]
-    wrapped = [any([columns[j][k] is not None for j in under]) for k in range(len(columns[i]))]
-    full, operands = shape_of(columns[i][wrapped.index(True)]), []
+    wrapped = [False] * len(columns[i])
+    for j in under:
+        wrapped = [was or marker is not None for was, marker in zip(wrapped, columns[j])]
+    full, lead, operands = shape_of(columns[i][wrapped.index(True)]), shape_of(present), []
     for leaf, is_wrapped in zip(columns[i], wrapped):
         shape = shape_of(leaf)
         if is_wrapped or len(shape) == len(full):
-            require_leading(leaf, shape_of(present), path, "Paired lengths must match.")
+            if shape[: len(lead)] != lead:
+                require_leading(leaf, lead, path, "Paired lengths must match.")
             if prepare is None and shape != full:
                 raise ValueError(
                     f"{show(path)} has the padded shape {full} on one side but {shape} on the "
@@ -260,7 +312,9 @@ def _padded_operands(
     return operands
 
 
-def _list_rank(places: list[Place], columns: list[Sequence[Any]], under: tuple[int, ...]) -> int:
+def _list_rank(
+    places: list[Place], columns: Sequence[Sequence[Any]], under: tuple[int, ...]
+) -> int:
     """How many leading axes reach to the innermost list. No item may be broadcast along those."""
     for j in under[::-1]:
         kind = places[j].marks
@@ -269,21 +323,9 @@ def _list_rank(places: list[Place], columns: list[Sequence[Any]], under: tuple[i
     return 0
 
 
-def _require_equal_rows(leaves: Sequence[Any], path: Path) -> None:
-    """Leaves of one rank cannot be a batch and a record, so their lengths must match."""
-    first = shape_of(leaves[0])
-    for i in range(1, len(leaves)):
-        shape = shape_of(leaves[i])
-        if len(shape) == len(first) and shape[:1] != first[:1]:
-            raise ValueError(
-                f"{show(path)} has shape {first} in input 0 but {shape} in input {i}. Paired "
-                "lengths must match."
-            )
-
-
-def _without_padding(out: Tree, present: Array, path: Path) -> Tree:
+def _masked_out(out: Tree, present: Array, path: Path) -> Tree:
+    if is_leaf(out) and shape_of(out)[: present.ndim] == present.shape:
+        return keep_present(out, present)
     fix = "The function must keep the batch and list axes; to reduce lists, use bt.reduce."
     require_leading(out, shape_of(present), path, fix)
-    if is_leaf(out):
-        return keep_present(out, present)
     return map_leaves(lambda leaf: keep_present(leaf, present), out)

@@ -26,7 +26,7 @@ from .._tree.padding import (
     fill_absent,
     keep_present,
     leaf_for_markers,
-    mask_of_lengths,
+    length_mask,
     present_in,
     scatter_rows,
 )
@@ -141,7 +141,7 @@ def padded(packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: boo
         check_scattering(packed, len(lengths) * width, ())
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
-    mask = mask_of_lengths(marker if isinstance(lengths, list) else lengths, width)
+    mask = length_mask(marker if isinstance(lengths, list) else lengths, width)
     ragged: Ragged = RAGGED.make(scatter_rows(packed, mask, filler), marker)
     if not is_leaf(packed) and flatten(packed).plan.kinds:
         ragged = fill_absent(ragged, filler)

@@ -6,10 +6,9 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
-from .._backends.dtypes import Array, Shape
+from .._backends.dtypes import Array
 from .._tree.casting import (
     NameOf,
-    are_of_one_type,
     cast_like,
     exact_number,
     fit_number,
@@ -19,9 +18,23 @@ from .._tree.casting import (
     is_weak,
     python_dtype,
 )
-from .._tree.engine import Flat, Place, flatten, map_leaves, places_of, rebuild
+from .._tree.engine import (
+    Flat,
+    flatten,
+    map_leaves,
+    places_of,
+    rebuild,
+    shapes_of,
+    traits_of,
+)
 from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
-from .._tree.padding import RowMask, keep_present, leaf_for_markers, present_in
+from .._tree.padding import (
+    broadcastable,
+    broadcastable_to_each,
+    keep_present,
+    leaf_for_markers,
+    present_in,
+)
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
     Path,
@@ -102,18 +115,23 @@ def clear(tree: Any, idx: Any = None) -> Any:
 
 
 def _cleared(flat: Flat, selection: Selection) -> Tree:
-    mask = None if selection.mask is None else RowMask(selection.mask)
-    arrays = [backends.as_array(leaf) for leaf in flat.leaves]
-    return rebuild(flat, [_put(x, _blank(x, ()), selection, mask) for x in arrays], flat.length)
+    leaves = flat.leaves if selection.rank else [backends.as_array(x) for x in flat.leaves]
+    backend = traits_of(flat)[0]
+    # NumPy writes rows faster than it chooses them, and torch the other way round.
+    if selection.mask is None or backend is None or backend is backends.NUMPY:
+        return rebuild(flat, [_put(x, _blank(x, ()), selection) for x in leaves], flat.length)
+    models = {(x.dtype, x.device): x for x in leaves}
+    blanks = {key: backend.full((), None, x) for key, x in models.items()}
+    pairs = zip(broadcastable_to_each(selection.mask, leaves), leaves)
+    cleared = [backend.where(mask, blanks[x.dtype, x.device], x) for mask, x in pairs]
+    return rebuild(flat, cleared, flat.length, flat.traits)
 
 
-def _put(old: Array, new: Array, selection: Selection, mask: RowMask | None) -> Array:
-    """`old` with `new` in the rows picked. With their `mask`, `new` must be one row."""
-    backend = backends.of(old)
-    # NumPy writes faster than it chooses, and a write keeps any dtype as it is.
-    if mask is None or (backend is backends.NUMPY and selection.traced_mask is None):
-        return backend.put(old, selection.parts_for(old), new)
-    return backend.where(mask.over(old), new, old)
+def _put(old: Array, new: Array, selection: Selection) -> Array:
+    """`old` with `new` in the rows picked."""
+    if selection.traced_mask is not None:
+        return backends.of(old).where(broadcastable(selection.traced_mask, old), new, old)
+    return backends.of(old).put(old, selection.parts_for(old), new)
 
 
 @keeps_type
@@ -150,7 +168,6 @@ class _Writer(Zip):
 
     def __init__(self, selection: Selection, missing: str) -> None:
         self.selection = selection
-        self.mask = None if selection.traced_mask is None else RowMask(selection.traced_mask)
         self.missing = missing
         self.value = RowsOrRecord("`value`")
 
@@ -272,7 +289,7 @@ class _Writer(Zip):
         new = in_one_library([old, new], path, _name_side)[1]
         if present is not None and rank_of(new) >= present.ndim:
             new = keep_present(new, present)  # Padding need not fit the dtype.
-        return _put(old, cast_like(new, old, path), self.selection, self.mask)
+        return _put(old, cast_like(new, old, path), self.selection)
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
@@ -295,10 +312,9 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if name != "bool":
         raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
     sides = [_number_as_record(a, b), _number_as_record(b, a)]
-    flat, columns = lined_up(sides, _Sides())
+    flat, (left, right) = lined_up(sides, _Sides())
     require_row_leaves(flat, "where")
-    choose = _Choice(backends.as_array(condition)).choose
-    return rebuild(flat, [choose(a, b, place) for (a, b), place in zip(columns, places_of(flat))])
+    return rebuild(flat, _chosen(backends.as_array(condition), left, right))
 
 
 def _number_as_record(number: Tree, other: Tree, path: Path = ()) -> Tree:
@@ -340,39 +356,38 @@ class _Sides(Zip):
         return rewrap(nodes[0], self.run([node.values for node in nodes], path), Operands(markers))
 
 
-class _Choice:
-    """One call of `where`. It remembers which side is a record, so that a mix is caught."""
-
-    def __init__(self, condition: Array) -> None:
-        self.rows = shape_of(condition)
-        self.condition = condition
-        self.mask = RowMask(condition)
-        self.sides = [RowsOrRecord(_name_choice(i)) for i in range(2)]
-
-    def choose(self, a: Any, b: Any, place: Place) -> Array:
-        path, shapes = place.path, (shape_of(a), shape_of(b))
-        if place.marks is MASKED and len(shapes[0]) == len(shapes[1]) == 0:
-            like = backends.as_array(a if backends.is_array(a) else b)
-            flags = [backends.to_library_of(x, like) for x in (self.condition, a, b)]
-            return backends.of(like).where(*flags)
-        self._check_shapes(shapes, path)
-        if not are_of_one_type(a, b):
-            sides = [_in_dtype_of(a, b, path), _in_dtype_of(b, a, path)]
-            a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
-        return backends.of(a).where(self.mask.over(a if a.ndim >= b.ndim else b), a, b)
-
-    def _check_shapes(self, shapes: tuple[Shape, Shape], path: Path) -> None:
-        rows = self.rows
+def _chosen(condition: Array, left: Flat, right: Flat) -> list[Array]:
+    """The leaves of `where`. No side may be rows in one field and a record in another."""
+    rows, pairs = shape_of(condition), []
+    roles = [RowsOrRecord(_name_choice(i)) for i in range(2)]
+    are_alike = shapes_of(left) == shapes_of(right)
+    is_known = not backends.is_compiling() and traits_of(left)[0] is not None
+    have_one_type = is_known and traits_of(left) == traits_of(right)
+    for a, b, *shapes, place in zip(
+        left.leaves, right.leaves, shapes_of(left), shapes_of(right), places_of(left)
+    ):
+        path = place.path
         full, other = shapes if len(shapes[0]) >= len(shapes[1]) else shapes[::-1]
+        if place.marks is MASKED and len(full) == 0:
+            like = backends.as_array(a if backends.is_array(a) else b)
+            flags = backends.of(like).broadcast_to(backends.to_library_of(a, like), rows)
+            pairs.append((flags, backends.to_library_of(b, like)))
+            continue
         if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
             raise ValueError(
                 f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
                 f"condition of shape {rows}. Give one side the condition's rows, and the other "
                 "the same shape or that of one row."
             )
-        for side, shape in zip(self.sides, shapes):
+        for role, shape in () if are_alike else zip(roles, shapes):
             if len(shape) > 0:
-                side.note(shape == full, path)
+                role.note(shape == full, path)
+        if not have_one_type:
+            sides = [_in_dtype_of(a, b, path), _in_dtype_of(b, a, path)]
+            a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
+        pairs.append((a, b))
+    masks = broadcastable_to_each(condition, [a if a.ndim >= b.ndim else b for a, b in pairs])
+    return [backends.of(a).where(mask, a, b) for mask, (a, b) in zip(masks, pairs)]
 
 
 def _in_dtype_of(value: Any, other: Any, path: Path) -> Any:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes
+from .._backends import Backend, dtypes
 from .._backends.dtypes import Array
 from .paths import show
 from .protocol import Path
@@ -15,6 +15,9 @@ from .tracing import untraceable
 
 #: Names the i-th of several values in an error, such as "row 7".
 NameOf: TypeAlias = Callable[[int], str]
+
+
+_KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def same_values(a: Array, b: Array) -> Array:
@@ -136,13 +139,6 @@ def in_one_library(leaves: Sequence[Any], path: Path, name_of: NameOf) -> list[A
     ]
 
 
-def are_of_one_type(a: Any, b: Any) -> bool:
-    """Whether these are arrays that share their library, device and dtype."""
-    if type(a) is not type(b) or not backends.is_array(a):
-        return False
-    return bool(a.dtype == b.dtype and backends.location(a) == backends.location(b))
-
-
 def is_python_number(leaf: Any) -> bool:
     if isinstance(leaf, backends.PYTHON_NUMBERS):
         return not isinstance(leaf, np.generic)
@@ -165,6 +161,38 @@ def number_beside(number: Any, like: Any, path: Path) -> Array:
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number, or what jax.jit makes of one: a kind with no width."""
     return is_python_number(x) or (backends.of(x).NAME == "jax" and x.ndim == 0 and x.weak_type)
+
+
+class ValueType(NamedTuple):
+    """What the dtype rules need to know about a number or an array."""
+
+    #: None for a Python number.
+    backend: Backend | None
+    dtype: str
+    kind: str
+    #: Whether it is a Python number, or what jax.jit makes of one: a kind with no width.
+    is_weak: bool
+
+
+def type_of(x: Any) -> ValueType:
+    backend = backends.of(x)
+    if backend is backends.NUMPY and is_python_number(x):
+        name = python_dtype(x)
+        return ValueType(None, name, dtypes.kind(name), True)
+    name = backends.dtype_name(x) if backend is backends.NUMPY else backend.dtype_name(x)
+    is_weak = backend is backends.JAX and x.ndim == 0 and x.weak_type
+    return ValueType(backend, name, dtypes.kind(name), is_weak)
+
+
+def common_dtype(a: ValueType, b: ValueType) -> str | None:
+    """NumPy's result type for two numeric values, in which a weak one gives only its kind."""
+    if a.is_weak != b.is_weak:
+        number, strong = (a, b) if a.is_weak else (b, a)
+        if _KIND_RANKS[number.kind] <= _KIND_RANKS[strong.kind]:
+            return strong.dtype
+        if strong.kind == "f":
+            return dtypes.promote(strong.dtype, "complex64")
+    return dtypes.promote(a.dtype, b.dtype)
 
 
 def python_dtype(number: Any) -> str:

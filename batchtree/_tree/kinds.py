@@ -16,7 +16,6 @@ from .padding import (
     keep_present,
     leaf_for_markers,
     length_mask,
-    mask_of_lengths,
     present_in,
     resize_leaf,
 )
@@ -156,7 +155,7 @@ class _RaggedKind(Kind):
         return own if outer is None else own & broadcastable(outer, own)
 
     def item_index(self, node: Any, known: Array) -> Any:
-        return mask_of_lengths(known, max_len(node))
+        return length_mask(known, max_len(node))
 
     def needed_axes(self, marker: Any) -> list[Any]:
         return [*shape_of(marker), "max_len"]

@@ -112,7 +112,7 @@ def leaf_for_markers(tree: Tree) -> Any:
 
 
 def length_mask(lengths: Array, width: int) -> Array:
-    return backends.of(lengths).arange(width, lengths) < lengths[..., None]
+    return backends.of(lengths).length_mask(lengths, width)
 
 
 def broadcastable(mask: Array, leaf: Array) -> Array:
@@ -122,18 +122,14 @@ def broadcastable(mask: Array, leaf: Array) -> Array:
     return mask[(..., *[None] * extra)] if extra > 0 else mask
 
 
-class RowMask:
-    """A mask over leading axes that serves many leaves, reshaped once for each rank and device."""
-
-    def __init__(self, mask: Array) -> None:
-        self._mask = mask
-        self._forms: dict[Any, Array] = {}
-
-    def over(self, leaf: Array) -> Array:
-        key = (leaf.ndim, backends.location(leaf))
-        if key not in self._forms:
-            self._forms[key] = broadcastable(self._mask, leaf)
-        return self._forms[key]
+def broadcastable_to_each(mask: Array, leaves: Sequence[Array]) -> list[Array]:
+    """`broadcastable` for many leaves. The mask is reshaped once for each rank and device."""
+    forms: dict[Any, Array] = {}
+    keys = [(leaf.ndim, backends.location(leaf)) for leaf in leaves]
+    for key, leaf in zip(keys, leaves):
+        if key not in forms:
+            forms[key] = broadcastable(mask, leaf)
+    return [forms[key] for key in keys]
 
 
 def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
@@ -167,8 +163,10 @@ def keep_present(leaf: Any, present: Array | None, filler: Any = None) -> Any:
     """`leaf` with `filler` wherever it is absent. No value or gradient passes there."""
     if present is None:
         return leaf
-    leaf = backends.as_array(leaf)
     backend = backends.of(leaf)
+    leaf = backends.as_array(leaf) if backend is backends.NUMPY else leaf
+    if filler is None:
+        return backend.zero_outside(broadcastable(present, leaf), leaf)
     return backend.where(broadcastable(present, leaf), leaf, backend.full((), filler, leaf))
 
 
@@ -201,18 +199,6 @@ def filled_with_real_item(leaf: Array, present: Array) -> Array:
     if dtypes.is_number(backend.dtype_name(leaf)):
         sample = backend.where(backend.reduce("any", flags, 0), sample, backend.full((), 1, leaf))
     return backend.where(broadcastable(present, leaf), leaf, sample)
-
-
-def mask_of_lengths(lengths: Array, width: int) -> Array:
-    """`length_mask`, with shortcuts for NumPy: many short lists, or a mostly spare width."""
-    if backends.of(lengths) is not backends.NUMPY:
-        return length_mask(lengths, width)
-    if lengths.size > width:
-        return np.tri(width + 1, width, -1, dtype=bool).take(lengths, 0)
-    longest = int(lengths.max(initial=0))
-    mask = np.zeros((*lengths.shape, width), bool)
-    mask[..., :longest] = length_mask(lengths, longest)
-    return mask
 
 
 def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
@@ -300,7 +286,7 @@ class Slots:
         if self._parent is None:
             return None
         marker = self._parent.place(self._counts)
-        return marker if marker.dtype == bool else mask_of_lengths(marker, self.shape[-1])
+        return marker if marker.dtype == bool else length_mask(marker, self.shape[-1])
 
     def place(self, packed: Array) -> Array:
         return packed if self._mask is None else scatter_leaf(packed, self._mask)

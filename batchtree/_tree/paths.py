@@ -78,15 +78,21 @@ def child_at(container: Tree, key: Any) -> Tree:
 
 def find(tree: Tree, path: PathLike) -> Path | None:
     """The keys that `path` stands for in this tree, or None if it is not there."""
-    if isinstance(tree, BatchNode) and type(path) is str and path in tree.__dict__:
-        return (path,)
+    if type(path) is str and isinstance(tree, BatchNode):
+        fields = tree.__dict__
+        if path in fields:
+            return (path,)
+        parent, _, name = path.partition(".")
+        if parent in fields and name and "." not in name:  # The only other way to read it.
+            tail = find(fields[parent], name)
+            return None if tail is None else (parent, *tail)
     if path == ():
         return ()
-    container = unwrapped(tree)
+    tree = unwrapped(tree)
     for head, rest in splits(path):
-        key = match_key(container, head)
+        key = match_key(tree, head)
         if key is not None:
-            tail = find(child_at(container, key), rest)
+            tail = find(child_at(tree, key), rest)
             if tail is not None:
                 return (key, *tail)
     return () if path == "" else None

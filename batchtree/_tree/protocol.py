@@ -68,21 +68,23 @@ def make_node(cls: type[N], keys: Iterable[str], children: Iterable[Any]) -> N:
     return node
 
 
-def make_batch(fields: dict[str, Any], cls: type | None = None) -> Any:
+def make_batch(fields: dict[str, Any], cls: Any = None) -> Any:
     """A Batch; of the class `cls` if the fields include all that it declares, and it hides none."""
     plain = PUBLIC["Batch"]
-    keeps_class = (
-        cls is not plain
-        and cls is not None
-        and issubclass(cls, BatchNode)
-        and all([name in fields for name in cls._batchtree_declared])
-        and not any([name in fields for name in cls._batchtree_reserved])
-    )
-    batch = object.__new__(cls if cls and keeps_class else plain)
+    batch = object.__new__(cls if cls is not plain and _can_hold(cls, fields) else plain)
     own = batch.__dict__
     for key in sorted(fields):
         own[key] = fields[key]
     return batch
+
+
+def _can_hold(cls: type | None, fields: dict[str, Any]) -> bool:
+    return (
+        cls is not None
+        and issubclass(cls, BatchNode)
+        and all([name in fields for name in cls._batchtree_declared])
+        and not any([name in fields for name in cls._batchtree_reserved])
+    )
 
 
 def make_tuple(cls: type, items: Sequence[Any]) -> Any:
@@ -120,9 +122,9 @@ def children_of(tree: Tree) -> dict[Any, Tree] | None:
 
 def with_children(like: Tree, children: dict[Any, Tree]) -> Tree:
     """A container like `like` with these children. A tuple gets None where one is left out."""
-    if isinstance(like, (tuple, list)):
-        return make_tuple(type(like), [children.get(i) for i in range(len(like))])
-    return make_batch(children, type(like))
+    if isinstance(like, BatchNode) or not isinstance(like, (tuple, list)):
+        return make_batch(children, type(like))
+    return make_tuple(type(like), [children.get(i) for i in range(len(like))])
 
 
 def field_names(tree: Tree) -> tuple[str, ...] | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .casting import NameOf
-from .engine import Flat, flatten, flatten_each, shapes_of, traits_of
+from .engine import Flat, flatten, flatten_each, places_of, shapes_of, traits_of
 from .paths import show, show_all
 from .protocol import (
     PUBLIC,
@@ -104,21 +104,23 @@ class Operands:
         self.items = items
 
 
-def lined_up(trees: list[Tree], zipper: Zip) -> tuple[Flat, list[Sequence[Any]]]:
-    """The result's structure, and for each of its leaves, what each tree has there.
+def lined_up(trees: list[Tree], zipper: Zip) -> tuple[Flat, list[Flat]]:
+    """The result's structure, and each tree's leaves in its order.
 
     `zipper` brings trees that differ to one structure, with `Operands` for its leaves.
     """
     flats = flatten_each(trees)
-    if all([_pairs_leaf_by_leaf(flats[0], flat) for flat in flats[1:]]):
-        return flats[0], list(zip(*[flat.leaves for flat in flats]))
-    flat = flatten(zipper.run(trees))
-    return flat, [operands.items for operands in flat.leaves]
+    first = flats[0]
+    for flat in flats:
+        if flat is not first and not _pairs_leaf_by_leaf(first, flat):
+            first = flatten(zipper.run(trees))
+            places_of(first)  # Now, as an operand that is None would not count as a leaf.
+            sides = [[operands.items[i] for operands in first.leaves] for i in range(len(trees))]
+            return first, [Flat(leaves, first.plan) for leaves in sides]
+    return first, flats
 
 
 def _pairs_leaf_by_leaf(a: Flat, b: Flat) -> bool:
-    if a is b:
-        return True
     if a.plan is not b.plan and a.plan.spec != b.plan.spec:
         return False
     if not a.plan.kinds:

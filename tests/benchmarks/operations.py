@@ -40,6 +40,11 @@ def tree_operations():
             lambda: bt.select(b, "act", "rew", "obs.pos"),
             lambda: td.select("act", "rew", ("obs", "pos")),
         ),
+        "`select`, top level": (
+            lambda: bt.select(b, "obs", "act"),
+            lambda: td.select("obs", "act"),
+        ),
+        "`drop`, top level": (lambda: bt.drop(b, "info"), lambda: td.exclude("info")),
         "`drop`": (
             lambda: bt.drop(b, "logp", "info.t"),
             lambda: td.exclude("logp", ("info", "t")),
