@@ -72,6 +72,7 @@ def test_functions_import_only_optional_libraries():
                     found |= {alias.name.split(".")[0] for alias in node.names}
                 elif isinstance(node, ast.ImportFrom):
                     found.add("." * node.level + (node.module or "").split(".")[0])
+    assert "torch" in found
     assert found <= OPTIONAL
 
 

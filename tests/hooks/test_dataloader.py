@@ -1,15 +1,20 @@
 """torch's DataLoader, with and without workers."""
 
+import copy
+import pickle
+import random
 from functools import partial
 
+import jax
+import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 
 import batchtree as bt
 
-from ..trees import rows_of
+from ..trees import cases, rows_of, snapshot
 
 RECORDS = [{"id": i, "tokens": [i] * (i % 3), "label": i if i % 2 else None} for i in range(6)]
 
@@ -62,3 +67,92 @@ def test_the_loaders_pinning_reaches_every_tensor(monkeypatch):
     assert result == b
     assert len(pinned) == 5
     assert [id(x) for x in bt.tree_leaves(result) if bt.is_numeric(x)] == [id(x) for x in pinned]
+
+
+def test_the_default_collate_gathers_once_for_each_minibatch():
+    gathers = []
+
+    class Counted(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            if func.__name__ in ("__getitem__", "index_select"):
+                gathers.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    batches = list(DataLoader(bt.Batch(x=torch.arange(128).as_subclass(Counted)), 64))
+    assert len(gathers) == 2 * 2  # Torch also looks at the first row of each, for its type.
+    assert bt.cat(batches).x.tolist() == list(range(128))
+
+
+@cases(24)
+def test_a_minibatch_equals_the_stack_of_its_rows(make):
+    tree, order = make(5), [3, -1, 0, 3]
+    (minibatch,) = DataLoader(tree, batch_sampler=[order])
+    assert snapshot(minibatch) == snapshot(bt.to_torch(bt.stack([tree[i] for i in order])))
+
+
+def test_a_minibatch_of_objects_that_are_numbers_is_a_tensor():
+    first, second = DataLoader(bt.Batch(x=[1, 2, "a", None]), 2)
+    assert (first.x.dtype, second.x.tolist()) == (torch.int64, ["a", None])
+
+
+def shuffled(rows):
+    random.Random(0).shuffle(rows)
+    return default_collate(rows)
+
+
+def sorted_in_place(rows):
+    rows.sort(key=lambda row: -row.id)
+    return default_collate(rows)
+
+
+def with_a_row_replaced(rows):
+    rows[1] = rows[0]
+    return default_collate(rows)
+
+
+COLLATE_FUNCTIONS = [
+    list,
+    len,
+    bt.stack,
+    bt.collate,
+    copy.copy,
+    shuffled,
+    sorted_in_place,
+    with_a_row_replaced,
+    lambda rows: isinstance(rows, list),
+    lambda rows: (rows[-1], rows[0] is rows[0], rows[1:], rows[::-1], *rows),
+    lambda rows: ([] + rows, rows + rows, rows * 2, list(reversed(rows))),  # noqa: RUF005
+    lambda rows: (rows == list(rows), rows[0] in rows, rows.pop(), rows),
+    lambda rows: pickle.loads(pickle.dumps(rows)),
+    lambda rows: bt.tree_leaves(rows),
+    lambda rows: jax.tree.leaves(rows),
+    lambda rows: torch.utils._pytree.tree_leaves(rows),
+]
+
+
+@pytest.mark.parametrize("collate_fn", COLLATE_FUNCTIONS)
+def test_a_users_collate_fn_gets_a_list_of_rows(collate_fn):
+    batch = bt.collate(RECORDS)
+    ours, plain = (list(DataLoader(x, 3, collate_fn=collate_fn)) for x in (batch, list(batch)))
+    assert len(ours) == 2
+    assert repr(ours) == repr(plain)
+
+
+def test_a_subclass_that_makes_its_own_rows_is_still_asked_for_each():
+    class Doubled(bt.Batch):
+        def __getitem__(self, i):
+            return self.x[i] * 2
+
+    assert next(iter(DataLoader(Doubled(x=[1, 2]), 2))).tolist() == [2, 4]
+
+
+def test_any_index_of_a_sampler_works_and_is_checked():
+    b = bt.Batch(x=np.arange(4))
+    assert next(iter(DataLoader(b, batch_sampler=[[[0, 1], [3, 2]]]))).x.tolist() == [
+        [0, 1],
+        [3, 2],
+    ]
+    assert next(iter(DataLoader(Subset(b, np.array([3, 1])), 2))).x.tolist() == [3, 1]
+    with pytest.raises(IndexError, match="4 is out of range for 4 rows"):
+        next(iter(DataLoader(b, batch_sampler=[[0, 4]], collate_fn=len)))

@@ -1,5 +1,7 @@
 """`update`, `select`, `drop`, `rename`, `partition`, `merge` and `to_dict`."""
 
+import pytest
+
 import batchtree as bt
 from batchtree import Batch
 
@@ -58,3 +60,15 @@ def test_fields():
 def test_merging_lists_of_different_lengths_keeps_both():
     a, b = bt.collate([[{"x": 1}]]), bt.collate([[{"y": 2}, {"y": 3}]])
     assert rows_of(bt.merge(a, b)) == [{"x": [1], "y": [2, 3]}]
+
+
+def test_edits_in_one_call_act_one_after_another():
+    b = bt.Batch(x=[1], n={"y": [2]})
+    assert bt.update(b, {"t": ([3], [4]), "t.0": [5]}).t[0].tolist() == [5]
+    assert bt.update(b, {"n.z": [3], "n": {"w": [4]}}).n == {"w": [4]}
+    assert bt.rename(b, {"n": "m", "x": "m.x"}) == {"m": {"x": [1], "y": [2]}}
+    with pytest.raises(ValueError, match="'m' is taken"):
+        bt.rename(b, {"x": "m.x", "n": "m"})
+    with pytest.raises(ValueError, match=r"'n\.y' is renamed twice"):
+        bt.rename(b, {"n": "m", "n.y": "z"})
+    assert (bt.drop(b, "n.y", "n"), bt.select(b, "n.y", "n")) == ({"x": [1]}, {"n": {"y": [2]}})

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import batchtree as bt
 
@@ -56,3 +57,29 @@ def test_each_present_value_has_gradient_one_and_padding_none(library, seed, mov
         grads = torch.autograd.grad(total(MOVES[move](tree)), floats)
     for leaf, grad in zip(floats, grads, strict=True):
         np.testing.assert_allclose(host(grad), ~np.isnan(host(leaf)), rtol=1e-5)
+
+
+def scaled_total(x, weight):
+    r = bt.Ragged(x, torch.tensor([1, 2]))
+    return bt.reduce(r * r * weight / r, "sum").sum()
+
+
+def test_arithmetic_keeps_padding_from_every_way_of_taking_a_gradient():
+    x, weight = torch.tensor([[2.0, torch.nan], [3.0, 4.0]]), torch.tensor(5.0)
+    assert torch.func.grad(scaled_total, 1)(x, weight).item() == 9
+    assert torch.func.grad(scaled_total)(x, weight).tolist() == [[5, 0], [5, 5]]
+    batched = torch.func.grad(lambda w: torch.vmap(scaled_total, (None, 0))(x, w).sum())
+    assert batched(weight[None]).tolist() == [9]
+
+    def inner(w):  # At the inner level `w` needs no gradient.
+        return torch.func.grad(lambda y: y * scaled_total(x, w))(torch.tensor(1.0))
+
+    assert torch.func.grad(inner)(weight).item() == 9
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_gradients_pass_through_lists():
+    x = torch.tensor([[2.0, torch.nan], [3.0, 4.0]])
+    with forward_ad.dual_level():
+        total = scaled_total(forward_ad.make_dual(x, torch.ones(2, 2)), 5)
+        assert forward_ad.unpack_dual(total).tangent.item() == 15

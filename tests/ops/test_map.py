@@ -169,3 +169,10 @@ def test_arithmetic_leaves_lengths_alone(array):
 def test_a_numpy_scalar_on_the_left(array):
     result = np.float32(2) * Batch(x=array([1.0, 2.0]))
     assert (type(result), result.x.tolist()) == (Batch, [2, 4])
+
+
+def test_numpy_warns_of_a_real_division_by_zero_and_not_of_one_in_the_padding():
+    r = bt.pad([[1.0, 2.0], [4.0]])
+    assert rows_of(1 / r) == [[1, 0.5], [0.25]]
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        1 / (r - 1)

@@ -89,3 +89,14 @@ def test_a_scalar_fill_leaves_bools_false(array):
     items = [Batch(x=array([1.0] * n), done=array([True] * n), s=["a"] * n) for n in (2, 1)]
     values = bt.pad(items, fill=-1).values
     assert rows_of(values)[1] == {"x": [1, -1], "done": [True, False], "s": ["a", None]}
+
+
+@pytest.mark.parametrize(
+    ("shape", "width"), [((3,), 4), ((40,), 300), ((900,), 10), ((), 9000), ((4, 5), 2**16)]
+)
+def test_a_mask_of_any_size_comes_from_the_lengths(library, shape, width):
+    for dtype, longest in (("int32", width), ("int8", min(width, 127))):
+        lengths = np.random.default_rng(0).integers(longest + 1, size=shape).astype(dtype)
+        r = bt.Ragged(convert(np.ones((*shape, width), bool), library), convert(lengths, library))
+        expected = np.arange(width) < np.asarray(lengths)[..., None]
+        np.testing.assert_array_equal(host(r.mask), expected, strict=True)
