@@ -5,17 +5,20 @@ rank is raised on all. With no process group, this process is a world of one. St
 travel as pickles, as in torch's own object collectives, so the ranks must trust each other.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ._backends.dtypes import Array
 from ._distributed.group import Group, is_alone
-from ._distributed.joining import join_ranks
 from ._distributed.message import decode, encode
 from ._ops.coerce import as_tree, keeps_type
 from ._ops.index import select_rows
+from ._ops.join import join
 from ._tree.engine import flatten
-from ._tree.protocol import Tree
+from ._tree.paths import unwrapped
+from ._tree.protocol import Path, Tree, children_of, is_keyless
 from ._tree.shapes import as_int, length_of
+from ._tree.walks import mismatch, paired_children, pairing_key
 
 __all__ = ["all_gather", "broadcast", "shard"]
 
@@ -41,7 +44,7 @@ def all_gather(tree: Any, group: Any = None) -> Any:
         array([0, 1, 2])
     """
     if is_alone("all_gather", group):
-        return join_ranks([as_tree(tree)], [0])
+        return _join_ranks([as_tree(tree)], [0])
     world = Group("all_gather", group)
 
     def prepare() -> tuple[tuple[Tree, Array], int, int]:
@@ -58,7 +61,7 @@ def all_gather(tree: Any, group: Any = None) -> Any:
             own if i == world.position else decode(other, flatten(own).leaves, copy=False)
             for i, other in enumerate(messages)
         ]
-        return join_ranks(trees, world.ranks), 0, 0
+        return _join_ranks(trees, world.ranks), 0, 0
 
     # A rank can fail alone even now, as when it lacks a class that another one pickled.
     return world.attempt(finish)[0]
@@ -148,3 +151,27 @@ def shard(tree: Any, rank: int | None = None, world_size: int | None = None) -> 
     size, extra = divmod(length_of(flatten(tree)), world_size)
     start = rank * size + min(rank, extra)
     return select_rows(tree, slice(start, start + size + (rank < extra)))
+
+
+def _join_ranks(trees: Sequence[Tree], ranks: Sequence[int]) -> Tree:
+    """`cat`, with no field ever filled in. `Batch()` stands for no rows of any structure."""
+    named = {f"rank {rank}": tree for rank, tree in zip(ranks, trees) if not is_keyless(tree)}
+    _require_same_fields(named, ())
+    return join(trees, stacking=False, missing="raise", name_of=lambda i: f"rank {ranks[i]}")
+
+
+def _require_same_fields(named: dict[str, Tree], path: Path) -> None:
+    """Raise where `cat` would offer to fill. It explains other differences itself."""
+    absent = [name for name, tree in named.items() if tree is None]
+    present = [name for name in named if name not in absent]
+    if absent and present:
+        raise mismatch(path, named[present[0]], present[0], None, absent[0])
+    # Empty lists and absent values may have no type, and so no fields to compare.
+    inner = {name: unwrapped(tree) for name, tree in named.items()}
+    names = [name for name, tree in inner.items() if children_of(tree) is not None]
+    containers = [inner[name] for name in names]
+    if len(containers) > 1 and all(
+        [pairing_key(x) == pairing_key(containers[0]) for x in containers]
+    ):
+        for key, children in paired_children(containers, path, names.__getitem__).items():
+            _require_same_fields(dict(zip(names, children)), (*path, key))

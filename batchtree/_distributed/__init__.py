@@ -1,1 +1,1 @@
-"""The parts of `bt.distributed`: trees as bytes, the collective calls, and joining the ranks."""
+"""The parts of `bt.distributed`: trees as bytes, and the collective calls."""
