@@ -50,13 +50,13 @@ class Backend(Protocol):
     def length_mask(self, lengths: Array, width: int) -> Array:
         """For each length, `width` bools, of which that many come first and are true."""
 
-    def broadcast_to(self, x: Array, shape: Shape) -> Array: ...
+    def broadcast_to(self, x: Array, shape: Shape, /) -> Array: ...
 
-    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array: ...
+    def concatenate(self, arrays: Sequence[Array], axis: int, /) -> Array: ...
 
-    def stack(self, arrays: Sequence[Array], axis: int) -> Array: ...
+    def stack(self, arrays: Sequence[Array], axis: int, /) -> Array: ...
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array: ...
+    def where(self, condition: Array, a: Array, b: Array, /) -> Array: ...
 
     def zero_outside(self, mask: Array, x: Array) -> Array:
         """`where(mask, x, 0)`, in the dtype of `x`. NaN and gradients are stopped too."""
@@ -64,7 +64,7 @@ class Backend(Protocol):
     def reduce(self, op: str, x: Array, axis: int) -> Array:
         """One of "sum", "max", "min", "any" and "cumsum" along an axis."""
 
-    def take_along(self, x: Array, positions: Array, axis: int) -> Array: ...
+    def take_along(self, x: Array, positions: Array, axis: int, /) -> Array: ...
 
     def index(self, x: Array, parts: tuple[Any, ...]) -> Array:
         """`x[parts]` as NumPy does it, for None, ints, slices and integer arrays."""
@@ -137,10 +137,6 @@ def of(leaf: Any) -> Backend:
     return NUMPY
 
 
-def is_tensor(leaf: Any) -> bool:
-    return TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE)
-
-
 def is_array(leaf: Any) -> bool:
     return of(leaf) is not NUMPY or isinstance(leaf, (np.ndarray, np.generic))
 
@@ -171,7 +167,7 @@ def dtype_name(leaf: Any) -> str:
 
 def location(leaf: Array) -> Any:
     """A key that is equal for arrays of one library, on one device."""
-    return leaf.device if TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE) else type(leaf)
+    return leaf.device if of(leaf) is TORCH else type(leaf)
 
 
 def is_traced(leaf: Any) -> bool:
@@ -185,9 +181,7 @@ def host(leaf: Any) -> Array:
 
 def to_library_of(x: Any, leaf: Any) -> Array:
     """An index, mask or list of lengths in the library and on the device of `leaf`."""
-    if type(x) is type(leaf) and (
-        type(x) is np.ndarray or (is_tensor(x) and x.device == leaf.device)
-    ):
+    if type(x) is type(leaf) and of(x) is TORCH and x.device == leaf.device:
         return x
     source, target = of(x), of(leaf)
     if source is not target and source is not NUMPY:

@@ -1,6 +1,6 @@
 """The JAX back end. It is imported only once the user has imported JAX."""
 
-from collections.abc import Sequence
+import operator
 from typing import Any
 
 import jax
@@ -12,6 +12,18 @@ from .dtypes import Array, Shape
 
 NAME = "jax"
 ARRAY_TYPE = jax.Array
+
+broadcast_to = jnp.broadcast_to
+concatenate = jnp.concatenate
+stack = jnp.stack
+take_along = jnp.take_along_axis
+where = jnp.where
+detach = jax.lax.stop_gradient
+dtype_name = numpy_backend.dtype_name
+working_dtype = numpy_backend.working_dtype
+as_operand = numpy_backend.as_operand
+reduce = numpy_backend.reduce
+index = operator.getitem
 
 
 def is_traced(x: Array) -> bool:
@@ -45,28 +57,12 @@ def move(x: Array, device: Any) -> Array:
     return jax.device_put(x, jax.devices(device)[0] if isinstance(device, str) else device)
 
 
-def dtype_name(x: Array) -> str:
-    return numpy_backend.dtype_name(x)
-
-
 def nearest_dtype(name: str) -> str:
     return str(jax.dtypes.canonicalize_dtype(name)) if name in dtypes.NATIVE else name
 
 
-def working_dtype(name: str) -> str:
-    return name
-
-
 def astype(x: Array, name: str) -> Array:
     return x.astype(nearest_dtype(name))
-
-
-def as_operand(x: Any, like: Array) -> Any:
-    return x
-
-
-def detach(x: Array) -> Array:
-    return jax.lax.stop_gradient(x)
 
 
 def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
@@ -82,36 +78,8 @@ def length_mask(lengths: Array, width: int) -> Array:
     return jnp.arange(width) < lengths[..., None]
 
 
-def broadcast_to(x: Array, shape: Shape) -> Array:
-    return jnp.broadcast_to(x, shape)
-
-
-def concatenate(arrays: Sequence[Array], axis: int) -> Array:
-    return jnp.concatenate(arrays, axis)
-
-
-def stack(arrays: Sequence[Array], axis: int) -> Array:
-    return jnp.stack(arrays, axis)
-
-
-def where(condition: Array, a: Array, b: Array) -> Array:
-    return jnp.where(condition, a, b)
-
-
 def zero_outside(mask: Array, x: Array) -> Array:
     return jnp.where(mask, x, full((), None, x))
-
-
-def reduce(op: str, x: Array, axis: int) -> Array:
-    return getattr(x, op)(axis)
-
-
-def take_along(x: Array, positions: Array, axis: int) -> Array:
-    return jnp.take_along_axis(x, positions, axis)
-
-
-def index(x: Array, parts: tuple[Any, ...]) -> Array:
-    return x[parts]
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:

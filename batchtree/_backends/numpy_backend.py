@@ -16,6 +16,11 @@ _HUGE_MASK = 2**20
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
 
+broadcast_to = np.broadcast_to
+concatenate = np.concatenate
+take_along = np.take_along_axis
+where = np.where
+
 
 def is_traced(x: Array) -> bool:
     return False
@@ -87,23 +92,11 @@ def length_mask(lengths: Array, width: int) -> Array:
     return windows.take(counts, 0) if lengths.size > width else windows[counts[None]][0]
 
 
-def broadcast_to(x: Array, shape: Shape) -> Array:
-    return np.broadcast_to(x, shape)
-
-
-def concatenate(arrays: Sequence[Array], axis: int) -> Array:
-    return np.concatenate(arrays, axis)
-
-
 def stack(arrays: Sequence[Array], axis: int) -> Array:
     # np.array is several times faster on small rows, but would nest arrays of objects.
     if axis == 0 and arrays[0].dtype.kind != "O":
         return np.array(arrays)
     return np.stack(arrays, axis)
-
-
-def where(condition: Array, a: Array, b: Array) -> Array:
-    return np.where(condition, a, b)
 
 
 def zero_outside(mask: Array, x: Array) -> Array:
@@ -112,10 +105,6 @@ def zero_outside(mask: Array, x: Array) -> Array:
 
 def reduce(op: str, x: Array, axis: int) -> Array:
     return getattr(x, op)(axis)
-
-
-def take_along(x: Array, positions: Array, axis: int) -> Array:
-    return np.take_along_axis(x, positions, axis)
 
 
 def index(x: Array, parts: tuple[Any, ...]) -> Array:

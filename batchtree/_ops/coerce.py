@@ -6,7 +6,16 @@ import dataclasses
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import countOf
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 import numpy as np
 
@@ -28,18 +37,36 @@ from .._tree.protocol import (
 )
 
 if TYPE_CHECKING:
+    from .._nodes.base import Container
     from .._nodes.batch import Batch
 
 
 P = ParamSpec("P")
 T = TypeVar("T")
+C = TypeVar("C", bound="Container")
+Fields: TypeAlias = Mapping[str, Any]
 
 
 class KeepsType(Protocol[P]):
+    """The static type of a function that gives the type that it takes, or a Batch for a mapping."""
+
     @overload
     def __call__(self, tree: Mapping[str, Any], *args: P.args, **kwargs: P.kwargs) -> Batch: ...
     @overload
     def __call__(self, tree: T, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+class JoinsTrees(Protocol[P]):
+    @overload
+    def __call__(self, trees: Iterable[C], *args: P.args, **kwargs: P.kwargs) -> C: ...
+    @overload
+    def __call__(self, trees: Iterable[Fields], *args: P.args, **kwargs: P.kwargs) -> Batch: ...
+    @overload
+    def __call__(self, trees: Iterable[Any], *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+
+def joins_trees(fn: Callable[Concatenate[Any, P], Any]) -> JoinsTrees[P]:
+    return fn  # type: ignore[return-value]
 
 
 def keeps_type(fn: Callable[Concatenate[Any, P], Any]) -> KeepsType[P]:

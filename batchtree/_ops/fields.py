@@ -224,7 +224,11 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
         return {str(key): _as_dicts(child) for key, child in children.items()}
     out: dict[str, Any] = {}
     seen: dict[str, Path] = {}
-    for path, value in _ends(tree, ()) if children else []:
+    closed: set[Path] = set()  # A wrapper is one value, whatever fields it has.
+    for path, value in parts_of(tree)[1:]:
+        if children_of(value) or is_under(path, closed):
+            continue
+        closed.add(path)
         name = dotted(path)
         if name in seen:
             raise ValueError(
@@ -239,13 +243,6 @@ def _as_dicts(tree: Tree) -> Any:
     if isinstance(tree, BatchNode):
         return {key: _as_dicts(child) for key, child in tree.__dict__.items()}
     return make_tuple(type(tree), [_as_dicts(x) for x in tree]) if isinstance(tree, tuple) else tree
-
-
-def _ends(tree: Tree, path: Path) -> list[tuple[Path, Tree]]:
-    children = children_of(tree)
-    if not children:
-        return [(path, tree)]
-    return [end for key, child in children.items() for end in _ends(child, (*path, key))]
 
 
 def partition(b: Any, where: Where) -> tuple[Any, Any]:

@@ -12,16 +12,7 @@ from .._backends.dtypes import Array, Shape
 from .._tree.engine import Flat, flatten, rebuild, shapes_of, traits_of
 from .._tree.kinds import MaskedNode, collapsed
 from .._tree.paths import PathLike, child_at, resolve
-from .._tree.protocol import (
-    Node,
-    Path,
-    Tree,
-    WrapperNode,
-    is_constant,
-    kind_of,
-    marker_of,
-    rewrap,
-)
+from .._tree.protocol import Node, Path, Tree, WrapperNode, is_constant, kind_of, marker_of, rewrap
 from .._tree.shapes import (
     as_int,
     axis_sizes,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,38 +31,22 @@ from .._tree.protocol import (
     rewrap,
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
-from .._tree.walks import (
-    ABSENT,
-    DROPPED,
-    Zip,
-    aligned,
-    name_input,
+from .._tree.walks import ABSENT, DROPPED, Zip, aligned, name_input
+from .coerce import (
+    as_inputs,
+    as_tree,
+    coerce,
+    joins_trees,
+    quick_stack,
+    require_shapes,
+    stack_leaves,
+    types_in,
 )
-from .coerce import as_inputs, as_tree, coerce, quick_stack, require_shapes, stack_leaves, types_in
 
-if TYPE_CHECKING:
-    from .._nodes.base import Container
-    from .._nodes.batch import Batch
-
-
-C = TypeVar("C", bound="Container")
 Missing: TypeAlias = Literal["warn", "fill", "mask", "drop", "raise"]
 
 
-@overload
-def cat(trees: Iterable[C], axis: int = 0, *, missing: Missing = "warn", fill: Any = None) -> C: ...
-@overload
-def cat(
-    trees: Iterable[Mapping[str, Any]],
-    axis: int = 0,
-    *,
-    missing: Missing = "warn",
-    fill: Any = None,
-) -> Batch: ...
-@overload
-def cat(
-    trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill: Any = None
-) -> Any: ...
+@joins_trees
 def cat(trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill: Any = None) -> Any:
     """The trees joined along an existing axis. No inputs give `Batch()`.
 
@@ -87,22 +71,7 @@ def cat(trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill:
     return join(inputs, axis, stacking=False, missing=missing, fill=fill)
 
 
-@overload
-def stack(
-    trees: Iterable[C], axis: int = 0, *, missing: Missing = "warn", fill: Any = None
-) -> C: ...
-@overload
-def stack(
-    trees: Iterable[Mapping[str, Any]],
-    axis: int = 0,
-    *,
-    missing: Missing = "warn",
-    fill: Any = None,
-) -> Batch: ...
-@overload
-def stack(
-    trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill: Any = None
-) -> Any: ...
+@joins_trees
 def stack(
     trees: Iterable[Any], axis: int = 0, *, missing: Missing = "warn", fill: Any = None
 ) -> Any:

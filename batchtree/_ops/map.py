@@ -1,4 +1,4 @@
-"""Functions of leaves: the raw tree functions, `apply` and arithmetic."""
+"""Functions of leaves: the raw tree functions, `apply`, and the pairing that it shares."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -22,22 +22,9 @@ from .._tree.engine import (
 from .._tree.kinds import Kind
 from .._tree.padding import Presence, filled_with_real_item, keep_present
 from .._tree.paths import PathLike, as_paths, is_under, resolve, show
-from .._tree.protocol import (
-    Path,
-    Tree,
-    WrapperNode,
-    is_leaf,
-    kind_of,
-    marker_of,
-    rewrap,
-)
+from .._tree.protocol import Path, Tree, WrapperNode, is_leaf, kind_of, marker_of, rewrap
 from .._tree.shapes import require_leading
-from .._tree.walks import (
-    Operands,
-    Zip,
-    is_kind,
-    lined_up,
-)
+from .._tree.walks import Operands, Zip, is_kind, lined_up
 from .coerce import are_plain_arrays, as_tree
 
 Prepare = Callable[[Array, Array], Array]
@@ -147,11 +134,7 @@ class Paired:
     """
 
     def __init__(
-        self,
-        trees: list[Tree],
-        chosen: LeafTest | None = None,
-        *,
-        prepare: Prepare | None = None,
+        self, trees: list[Tree], chosen: LeafTest | None = None, *, prepare: Prepare | None = None
     ) -> None:
         self._flat, self._sides = flat, sides = lined_up(trees, _Pairing())
         self._leaves, self._places = sides[0].leaves, places_of(flat)
@@ -223,7 +206,7 @@ class Paired:
 
 
 class _Pairing(Zip):
-    """Lines trees up for `map_data`. A tree that lacks a wrapper has None for its marker."""
+    """Lines trees up for `Paired`. A tree that lacks a wrapper has None for its marker."""
 
     def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
         members = [i for i, tree in enumerate(trees) if is_kind(tree, kind)]

@@ -31,16 +31,7 @@ from .._tree.padding import (
     scatter_rows,
 )
 from .._tree.paths import resolve, show
-from .._tree.protocol import (
-    Node,
-    Path,
-    Tree,
-    WrapperNode,
-    in_words,
-    is_leaf,
-    kind_of,
-    rewrap,
-)
+from .._tree.protocol import Node, Path, Tree, WrapperNode, in_words, is_leaf, kind_of, rewrap
 from .._tree.shapes import as_int, axis_sizes, length_of
 from .._tree.tracing import concrete, may_break_graph
 from .._tree.walks import map_tree

@@ -18,13 +18,7 @@ from .._tree.padding import (
     present_in,
 )
 from .._tree.paths import show
-from .._tree.protocol import (
-    Path,
-    Tree,
-    in_words,
-    kind_of,
-    rewrap,
-)
+from .._tree.protocol import Path, Tree, in_words, kind_of, rewrap
 from .._tree.shapes import length_of, require_choice, require_row_leaves
 from .._tree.tracing import may_break_graph, untraceable
 from .._tree.walks import map_tree

@@ -18,15 +18,7 @@ from .._tree.casting import (
     is_weak,
     python_dtype,
 )
-from .._tree.engine import (
-    Flat,
-    flatten,
-    map_leaves,
-    places_of,
-    rebuild,
-    shapes_of,
-    traits_of,
-)
+from .._tree.engine import Flat, flatten, map_leaves, places_of, rebuild, shapes_of, traits_of
 from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
 from .._tree.padding import (
     broadcastable,

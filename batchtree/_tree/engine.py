@@ -1,4 +1,4 @@
-"""Flattening and rebuilding trees. This is the only module that imports optree."""
+"""Flattening, rebuilding and registering trees. This is the only module that imports optree."""
 
 from __future__ import annotations
 
@@ -163,9 +163,10 @@ def flatten(tree: Tree) -> Flat:
 
 def _kinds_in(tree: Tree, leaf_type: type | None, kinds: list[Kind]) -> list[Kind]:
     """`kinds` with those of the tree's wrappers added. Most children are of `leaf_type`."""
-    if isinstance(tree, WrapperNode):
+    is_batch = isinstance(tree, BatchNode)
+    if not is_batch and isinstance(tree, WrapperNode):
         kinds.append(kind_of(tree))
-    for child in (_children(tree) or {}).values():
+    for child in (tree.__dict__ if is_batch else _children(tree) or {}).values():
         if type(child) is not leaf_type:
             _kinds_in(child, leaf_type, kinds)
     return kinds
@@ -234,7 +235,7 @@ def placed_leaves(tree: Tree) -> list[tuple[Place, Any]]:
 def shapes_of(flat: Flat) -> list[Shape]:
     """The shape of each leaf. One that lacks the rows gets the batch shape of its wrapper."""
     if flat.shapes is None:
-        shapes = [shape_of(leaf) for leaf in flat.leaves]
+        shapes = [x.shape if type(x) is np.ndarray else shape_of(x) for x in flat.leaves]
         places = [] if flat.plan.keeps_rows else places_of(flat)
         for i, place in enumerate(places):
             if not place.has_rows:
@@ -317,10 +318,7 @@ def register_with_optree(cls: type[Node]) -> None:
 def register_list_class(cls: type[list[Any]]) -> None:
     """Make a subclass of `list` flatten as a list does. It comes back as a plain one."""
     optree.register_pytree_node(
-        cls,
-        lambda items: (list(items), None),
-        lambda _, items: list(items),
-        namespace=NAMESPACE,
+        cls, lambda items: (list(items), None), lambda _, items: list(items), namespace=NAMESPACE
     )
 
 

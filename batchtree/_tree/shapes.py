@@ -32,10 +32,11 @@ def row_count(flat: Flat) -> int | None:
     if flat.length is None:
         # Not len(leaf), which would freeze a dynamic axis under torch.export.
         shapes = shapes_of(flat)
+        length = shapes[0][0] if shapes and len(shapes[0]) > 0 else 0
         for shape in shapes:
-            if len(shape) == 0 or shape[0] != shapes[0][0]:
+            if len(shape) == 0 or shape[0] != length:
                 return None
-        flat.length = shapes[0][0] if shapes else 0
+        flat.length = length
     return flat.length
 
 
