@@ -29,7 +29,8 @@ from ._ops.map import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tr
 from ._ops.pad import pack, pad, repad, segment, unpack, unpad
 from ._ops.reduce import isnull, reduce
 from ._ops.split import chunk, shuffle, split, unstack
-from ._ops.write import allocate, clear, set_rows, where
+from ._ops.where import where
+from ._ops.write import allocate, clear, set_rows
 from ._records.collate import collate
 from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list

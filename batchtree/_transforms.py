@@ -8,6 +8,7 @@ from . import _backends as backends
 from ._ops.coerce import as_tree
 from ._ops.fields import with_fields
 from ._ops.index import read_keys
+from ._ops.map import as_result
 from ._tree.paths import PathLike, resolve
 
 Transform = Callable[[Any], Any]
@@ -82,8 +83,8 @@ class _At:
     def __call__(self, tree: Any) -> Any:
         tree = as_tree(tree)
         keys = resolve(tree, self._path)
-        value = self._fn(read_keys(tree, keys))
-        return with_fields(tree, [(keys, as_tree(value, keys))])
+        given = read_keys(tree, keys)
+        return with_fields(tree, [(keys, as_result(self._fn(given), given, keys))])
 
     def __repr__(self) -> str:
         return f"at({self._path!r}, {_describe(self._fn)})"

@@ -7,7 +7,7 @@ import numpy as np
 from .._backends.dtypes import Array
 from .._ops.index import present_items
 from .._tree.engine import map_leaves
-from .._tree.kinds import checked_marker
+from .._tree.kinds import host_marker
 from .._tree.namedtuples import class_name
 from .._tree.protocol import (
     Path,
@@ -18,7 +18,6 @@ from .._tree.protocol import (
     field_names,
     is_leaf,
     kind_of,
-    marker_of,
 )
 from . import tags as tag
 from .columns import arrow
@@ -42,7 +41,7 @@ def write_column(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
         return _write_axis(tree, count, shape[1], path), {}
     if is_leaf(tree):
         return write_leaf(tree, path)
-    marker = checked_marker(tree, marker_of(tree), path)
+    marker = host_marker(tree, path, "to_arrow", "Call it outside the traced function.")
     if kind_of(tree).holds_lists:
         return _write_lists(tree, marker, path), {}
     return _write_masked(tree, marker, path)

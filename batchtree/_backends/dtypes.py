@@ -3,7 +3,8 @@
 Names mean the same in every library, and torch.compile can trace a lookup in a fixed table.
 """
 
-from typing import Any, TypeAlias
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,14 +32,53 @@ _PREFIX_KINDS = (
     ("timedelta", "m"),
 )
 
-#: The smallest and largest finite value of each real dtype.
+
+class Format(NamedTuple):
+    """What a float dtype can hold."""
+
+    low: float
+    high: float
+    significant_bits: int
+    has_inf: bool = True
+    has_nan: bool = True
+
+    @property
+    def margin(self) -> float:
+        """How far past its limits a value still rounds to them."""
+        return float(2.0 ** (math.frexp(self.high)[1] - self.significant_bits - 1))
+
+
+def _format(name: str) -> Format:
+    info = np.finfo(name)
+    return Format(float(info.min), float(info.max), info.nmant + 1)
+
+
+#: The formats that NumPy lacks are written out, since only torch or ml_dtypes may be there to ask.
+FORMATS = {
+    **{name: _format(name) for name in FLOAT + COMPLEX},
+    "complex32": _format("float16"),
+    "bfloat16": Format(-(2 - 2**-7) * 2.0**127, (2 - 2**-7) * 2.0**127, 8),
+    "float8_e3m4": Format(-15.5, 15.5, 5),
+    "float8_e4m3": Format(-240, 240, 4),
+    "float8_e5m2": Format(-57344, 57344, 3),
+    "float8_e4m3b11fnuz": Format(-30, 30, 4, has_inf=False),
+    "float8_e4m3fn": Format(-448, 448, 4, has_inf=False),
+    "float8_e4m3fnuz": Format(-240, 240, 4, has_inf=False),
+    "float8_e5m2fnuz": Format(-57344, 57344, 3, has_inf=False),
+    "float8_e5m3fnu": Format(0, 114688, 4, has_inf=False),
+    "float8_e8m0fnu": Format(2.0**-127, 2.0**127, 1, has_inf=False),
+    "float6_e2m3fn": Format(-7.5, 7.5, 4, has_inf=False, has_nan=False),
+    "float6_e3m2fn": Format(-28, 28, 3, has_inf=False, has_nan=False),
+    "float4_e2m1fn": Format(-6, 6, 2, has_inf=False, has_nan=False),
+}
+#: The smallest and largest finite value of each dtype; for a complex one, of each part.
 LIMITS: dict[str, tuple[float, float]] = {
     "bool": (False, True),
-    "bfloat16": (-(2 - 2**-7) * 2.0**127, (2 - 2**-7) * 2.0**127),
     **{name: (np.iinfo(name).min, np.iinfo(name).max) for name in SIGNED + UNSIGNED},
-    **{name: (float(np.finfo(name).min), float(np.finfo(name).max)) for name in FLOAT},
+    **{name: (own.low, own.high) for name, own in FORMATS.items()},
 }
-SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+#: The floats of one byte, for which the libraries have few kernels.
+TINY_FLOATS = tuple([name for name in FORMATS if name[5:7] in ("8_", "6_", "4_")])
 
 
 def _promotions() -> dict[tuple[str, str], str]:

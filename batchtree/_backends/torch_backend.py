@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _functorch
-from torch._subclasses import FakeTensor
-from torch.autograd import forward_ad
 
 from . import dtypes, numpy_backend
+from . import torch_private as private
 from .dtypes import Array, Shape
 from .numpy_backend import MASK_WORTH_COPYING
 
@@ -18,7 +16,6 @@ NAME = "torch"
 ARRAY_TYPE = torch.Tensor
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 
-_is_wrapped = _functorch.is_functorch_wrapped_tensor
 as_tensor = torch.as_tensor
 is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -30,62 +27,50 @@ _NAMES = {
 DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # torch stores these but lacks most kernels for them. Their bits move as well in the signed twin.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_TINY_FLOATS = {DTYPES[name] for name in dtypes.TINY_FLOATS if name in DTYPES}
 _BITS = {
-    dtype: {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
-    for dtype in (
-        torch.float16,
-        torch.bfloat16,
-        torch.float32,
-        torch.float64,
-        torch.int32,
-        torch.int64,
-    )
+    DTYPES[name]: DTYPES[f"int{8 * DTYPES[name].itemsize}"]
+    for name in ("bfloat16", *dtypes.FLOAT, "int32", "int64")
 }
 
 #: For each function that torch runs an operator with: its symbol, and whether it swaps the sides.
 OPERATORS = [
     (getattr(owner, name), (symbol, name.startswith("__r")))
     for symbol, word, method in (
-        ("+", "add", "add"),
-        ("-", "sub", "sub"),
-        ("*", "mul", "mul"),
-        ("/", "truediv", "div"),
+        *[("+", "add", "add"), ("-", "sub", "sub"), ("*", "mul", "mul"), ("/", "truediv", "div")],
+        *[("**", "pow", "pow"), ("&", "and", "and"), ("|", "or", "or")],
+        *[("==", "eq", "eq"), ("!=", "ne", "ne"), ("<", "lt", "lt"), ("<=", "le", "le")],
+        *[(">", "gt", "gt"), (">=", "ge", "ge")],
     )
     for owner, names in (
         (torch.Tensor, (method, f"{method}_", f"__r{method}__", f"__{word}__", f"__i{word}__")),
-        (operator, (word, f"i{word}")),
+        (operator, (f"__{word}__", f"__i{word}__")),
     )
     for name in names
+    if hasattr(owner, name)
 ]
-
-
-def _without_grad_wrappers(x: Array) -> Array:
-    """torch.func.grad wraps tensors, but unlike vmap it leaves their values readable."""
-    while _functorch.is_gradtrackingtensor(x):
-        x = _functorch.get_unwrapped(x)
-    return x
 
 
 def is_traced(x: Array) -> bool:
     return (
         is_compiling()
-        or (_is_wrapped(x) and _is_wrapped(_without_grad_wrappers(x)))
+        or (private.is_wrapped(x) and private.is_wrapped(private.without_grad_wrappers(x)))
         or x.is_meta
-        or (type(x) is not torch.Tensor and isinstance(x, FakeTensor))
-        or (torch._C._len_torch_dispatch_stack() > 0 and torch.compiler.is_compiling())
+        or (type(x) is not torch.Tensor and private.is_fake(x))
+        or private.is_recording()
     )
 
 
 def may_need_gradient(x: Array) -> bool:
-    # In nested torch.func transforms, `requires_grad` speaks for the innermost alone.
-    if is_traced(x) or _is_wrapped(x) or (x.requires_grad and torch.is_grad_enabled()):
+    if is_traced(x) or (x.requires_grad and torch.is_grad_enabled()):
         return True
-    return forward_ad._current_level >= 0
+    # In nested torch.func transforms, `requires_grad` speaks for the innermost alone.
+    return private.is_wrapped(x) or private.is_in_forward_mode()
 
 
 def to_numpy(x: Array) -> Array:
-    with torch._C._DisableFuncTorch():
-        x = _without_grad_wrappers(x)
+    with private.without_transforms():
+        x = private.without_grad_wrappers(x)
         if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
             x = x.float()
         return x.numpy(force=True)
@@ -93,13 +78,15 @@ def to_numpy(x: Array) -> Array:
 
 def from_numpy(x: Array) -> Array:
     """A tensor that shares the array's memory, unless torch cannot do so safely."""
-    if x.dtype.name == "bfloat16":
-        return from_numpy(x.view(np.int16)).view(torch.bfloat16)
+    name = numpy_backend.dtype_name(x)
+    if name in DTYPES and name not in dtypes.NATIVE:  # bfloat16 and float8, from ml_dtypes.
+        return from_numpy(x.view(f"i{x.itemsize}")).view(DTYPES[name])
     flags = x.flags
     strides_fit = all(step >= 0 and step % x.itemsize == 0 for step in x.strides)
     if not (flags.writeable and flags.aligned and x.dtype.isnative and strides_fit):
         x = np.array(x, dtype=x.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(x)
+    # NumPy has a second type of uint64, which torch does not know.
+    return torch.from_numpy(x.view(np.uint64) if name == "uint64" else x)
 
 
 def share_all(arrays: Sequence[Array]) -> list[Array] | None:
@@ -122,8 +109,8 @@ def move_all(
 def asarray(x: Any, like: Array) -> Array:
     if isinstance(x, torch.Tensor):
         return x.to(like.device)
-    if isinstance(x, (np.ndarray, np.generic)) and not is_compiling():
-        return from_numpy(np.asarray(x)).to(like.device)
+    if isinstance(x, (np.ndarray, np.generic)):
+        return (as_tensor(x) if is_compiling() else from_numpy(np.asarray(x))).to(like.device)
     return torch.tensor(x, device=like.device)
 
 
@@ -136,6 +123,8 @@ def nearest_dtype(name: str) -> str:
 
 
 def working_dtype(name: str) -> str:
+    if name in dtypes.TINY_FLOATS:
+        return "float32"
     return "int64" if name in ("uint16", "uint32", "uint64") else name
 
 
@@ -160,7 +149,8 @@ def detach(x: Array) -> Array:
 
 def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
     dtype = like.dtype if name is None else DTYPES[name]
-    return torch.full(shape, 0 if value is None else value, dtype=dtype, device=like.device)
+    value = int(bool(value)) if value is None or type(value) is bool else value  # For jit.trace.
+    return torch.full(shape, value, dtype=dtype, device=like.device)
 
 
 def arange(size: int, like: Array) -> Array:
@@ -190,6 +180,19 @@ def _signed(x: Array) -> Array:
     return x.view(_SIGNED_TWINS[x.dtype])
 
 
+def _lacks_kernels(x: Array) -> bool:
+    return x.dtype in _SIGNED_TWINS or x.dtype in _TINY_FLOATS
+
+
+def _movable(x: Array) -> Array:
+    """The same values in a dtype that every kernel moves."""
+    return _signed(x) if x.dtype in _SIGNED_TWINS else x.float()
+
+
+def _moved_back(x: Array, like: Array) -> Array:
+    return x.view(like.dtype) if like.dtype in _SIGNED_TWINS else x.to(like.dtype)
+
+
 def where(condition: Array, a: Array, b: Array) -> Array:
     if a.dtype in _SIGNED_TWINS:
         return torch.where(condition, _signed(a), _signed(b)).view(a.dtype)
@@ -211,8 +214,8 @@ def reduce(op: str, x: Array, axis: int) -> Array:
 
 
 def take_along(x: Array, positions: Array, axis: int) -> Array:
-    if x.dtype in _SIGNED_TWINS:
-        return take_along(_signed(x), positions, axis).view(x.dtype)
+    if _lacks_kernels(x):
+        return _moved_back(take_along(_movable(x), positions, axis), x)
     shape = (*x.shape[:axis], positions.shape[axis], *x.shape[axis + 1 :])
     return x.gather(axis, positions.expand(shape))
 
@@ -255,8 +258,8 @@ def _scalar_axis(parts: Sequence[Any]) -> int | None:
 
 
 def index(x: Array, parts: tuple[Any, ...]) -> Array:
-    if x.dtype in _SIGNED_TWINS:
-        return index(_signed(x), parts).view(x.dtype)
+    if x.dtype in _SIGNED_TWINS or (x.dtype in _TINY_FLOATS and any(map(_is_reversed, parts))):
+        return _moved_back(index(_movable(x), parts), x)
     if len(parts) == 1 and isinstance(parts[0], torch.Tensor) and not is_traced(parts[0]):
         # Many times faster than indexing on large rows. Concrete indices are never negative here.
         rows = parts[0]
@@ -279,8 +282,8 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    if x.dtype in _SIGNED_TWINS:
-        return put(_signed(x), parts, _signed(value)).view(x.dtype)
+    if _lacks_kernels(x):
+        return _moved_back(put(_movable(x), parts, _movable(value)), x)
     flipped, forward = [], []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
@@ -333,6 +336,15 @@ def quick_stack(tensors: Sequence[Array]) -> Array | None:
         return None
 
 
+def without_spare_storage(x: Array) -> Array:
+    """`x`, or a copy of it if it is a view of more memory than it needs, as a slice is."""
+    if type(x) is not torch.Tensor or x.layout != torch.strided or x.is_nested or x.is_quantized:
+        return x
+    if is_traced(x) or x.untyped_storage().nbytes() <= x.nbytes:
+        return x
+    return x.detach().clone().requires_grad_(x.requires_grad)
+
+
 def is_generator(rng: Any) -> bool:
     return isinstance(rng, torch.Generator)
 
@@ -343,5 +355,6 @@ def permutation(size: int, rng: torch.Generator) -> Array:
 
 def outside_graph(fn: Any, reason: str) -> Any:
     """`fn`, hidden from torch.compile."""
-    torch._dynamo.graph_break(msg=reason)
+    if is_compiling():
+        private.break_graph(reason)
     return torch.compiler.disable(fn)  # type: ignore[no-untyped-call]

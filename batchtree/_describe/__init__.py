@@ -8,6 +8,7 @@ from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
 from .._display.words import counted, number
 from .._ops.coerce import as_tree
+from .._tree.kinds import check_markers
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
 from .._tree.protocol import (
     Path,
@@ -53,7 +54,10 @@ def describe(tree: Any) -> "Description":
         ['obs.pos']
     """
     fields: dict[Path, Statistics] = {}
-    return Description(_gather(as_tree(tree), (), (), fields), fields)
+    tree = as_tree(tree)
+    structure = _gather(tree, (), (), fields)
+    check_markers(tree, "describe", "Call it outside the traced function.")
+    return Description(structure, fields)
 
 
 def _gather(tree: Tree, path: Path, markers: Markers, fields: dict[Path, Statistics]) -> Tree:

@@ -6,6 +6,7 @@ at three required dependencies.
 
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -20,8 +21,17 @@ _LIBRARIES = ("torch", "jax")
 
 
 def _connect(library: str) -> None:
-    backends.load(library)
-    importlib.import_module(f"{__name__}.{library}_hooks")  # Runs once, as any import does.
+    try:
+        backends.load(library)
+        importlib.import_module(f"{__name__}.{library}_hooks")  # Runs once, as any import does.
+    except Exception as error:  # This runs inside the user's own import, which must not fail.
+        warnings.warn(
+            f"batchtree could not register its nodes with this version of {library} ({error!r}). "
+            f"Its own functions still work, but {library}'s transforms and loaders may not take a "
+            f"Batch. Upgrade batchtree, or use another version of {library}.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def register() -> None:

@@ -1,17 +1,21 @@
 """Importing this registers every node class with torch's pytrees, `torch.load` and `DataLoader`."""
 
 import ast
+import pickle
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from .. import _backends as backends
+from .._nodes.base import Frozen, pickled
 from .._ops.convert import to_torch
 from .._ops.join import stack
 from .._ops.split import LazyRows, gathered
 from .._tree.engine import add_registrar, node_functions
-from .._tree.protocol import BatchNode, Node, StaticNode, static_key
+from .._tree.protocol import BatchNode, Node, StaticNode, static_key, static_value
 
 
 def _register(cls: type[Node]) -> None:
@@ -37,10 +41,18 @@ def _register(cls: type[Node]) -> None:
         flatten_with_keys_fn=flatten_with_keys,
     )
     torch.serialization.add_safe_globals([cls])
+    ForkingPickler.register(cls, _reduce_for_another_process)
+
+
+def _reduce_for_another_process(node: Node) -> Any:
+    if type(node).__reduce_ex__ is not Frozen.__reduce_ex__:
+        return node.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    # A view of shared or GPU memory travels as a handle, and must stay a view.
+    return pickled(node, lambda x: x if x.is_shared() else backends.TORCH.without_spare_storage(x))
 
 
 def _dump_static(key: tuple[Any, ...]) -> str:
-    text = repr(key[1])
+    text = repr(static_value(key))
     try:
         if _load_static(text) == key:
             return text

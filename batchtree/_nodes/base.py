@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
-from .._backends.dtypes import Shape
+from .. import _backends as backends
+from .._backends.dtypes import Array, Shape
 from .._display.html import render_html
 from .._display.text import render_text
-from .._ops.arithmetic import binary, negate, torch_operator
+from .._ops.arithmetic import binary, torch_operator, unary
 from .._ops.coerce import as_tree
 from .._ops.compare import are_equal
 from .._ops.convert import move_tree, pin_tree
@@ -17,10 +18,20 @@ from .._ops.index import is_path, iterate_rows, read_path, select_rows
 from .._ops.split import rows_at
 from .._tree.engine import add_class, flatten
 from .._tree.paths import all_paths, dotted, find
-from .._tree.protocol import Node, WrapperNode, kind_of, marker_of
+from .._tree.protocol import (
+    Node,
+    StaticNode,
+    WrapperNode,
+    field_names,
+    kind_of,
+    make_node,
+    make_tuple,
+    marker_of,
+)
 from .._tree.shapes import length_of, shared_shape
 
 F = TypeVar("F", bound=Callable[..., Any])
+N = TypeVar("N", bound=Node)
 
 
 def method(fn: F) -> F:
@@ -63,15 +74,42 @@ class Frozen(Node):
             raise AttributeError(_immutable(self, f"bt.drop(tree, {name!r}) or bt.update"))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        # The children alone, never the cache. Saved files depend on this form.
-        return copyreg.__newobj__, (type(self),), dict(self.__dict__)  # type: ignore[attr-defined]
+        return pickled(self, _compacted)
+
+    def __copy__(self) -> Self:
+        return make_node(type(self), self.__dict__, self.__dict__.values())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
 
 
+def pickled(node: Node, prepare: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """The children alone, never the cache. Saved files depend on this form."""
+
+    def prepared(child: Any) -> Any:
+        if type(child) is tuple or field_names(child) is not None:
+            return make_tuple(type(child), [prepared(item) for item in child])
+        return prepare(child) if backends.of(child) is backends.TORCH else child
+
+    state = dict(node.__dict__)
+    if not isinstance(node, StaticNode):
+        state = {key: prepared(child) for key, child in state.items()}
+    return copyreg.__newobj__, (type(node),), state  # type: ignore[attr-defined]
+
+
+def _compacted(tensor: Array) -> Array:
+    return backends.TORCH.without_spare_storage(tensor)  # torch would pickle all of it.
+
+
 def _immutable(node: Node, fix: str) -> str:
     return f"A {type(node).__name__} is immutable. Make a changed one with {fix}."
+
+
+def _operator(symbol: str, *, is_reflected: bool = False) -> Callable[[N, Any], N]:
+    def operate(self: N, other: Any) -> N:
+        return cast(N, binary(symbol, other, self) if is_reflected else binary(symbol, self, other))
+
+    return operate
 
 
 class Container(Frozen, abstract=True):
@@ -189,29 +227,15 @@ class Container(Frozen, abstract=True):
         # Only what can follow a dot; the other fields complete after `["`.
         return [name for name in object.__dir__(self) if name.isidentifier()]
 
-    def __add__(self, other: Any) -> Self:
-        return cast(Self, binary("+", self, other))
-
-    def __radd__(self, other: Any) -> Self:
-        return cast(Self, binary("+", other, self))
-
-    def __sub__(self, other: Any) -> Self:
-        return cast(Self, binary("-", self, other))
-
-    def __rsub__(self, other: Any) -> Self:
-        return cast(Self, binary("-", other, self))
-
-    def __mul__(self, other: Any) -> Self:
-        return cast(Self, binary("*", self, other))
-
-    def __rmul__(self, other: Any) -> Self:
-        return cast(Self, binary("*", other, self))
-
-    def __truediv__(self, other: Any) -> Self:
-        return cast(Self, binary("/", self, other))
-
-    def __rtruediv__(self, other: Any) -> Self:
-        return cast(Self, binary("/", other, self))
+    __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", is_reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", is_reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", is_reflected=True)
+    __and__, __rand__ = _operator("&"), _operator("&", is_reflected=True)
+    __or__, __ror__ = _operator("|"), _operator("|", is_reflected=True)
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -219,4 +243,10 @@ class Container(Frozen, abstract=True):
         return torch_operator(func, () if kwargs else args)
 
     def __neg__(self) -> Self:
-        return cast(Self, negate(self))
+        return cast(Self, unary("-", self))
+
+    def __invert__(self) -> Self:
+        return cast(Self, unary("~", self))
+
+    def __abs__(self) -> Self:
+        return cast(Self, unary("abs", self))

@@ -1,10 +1,11 @@
 """The nodes that wrap other values: `Ragged`, `Masked` and `Static`."""
 
 import reprlib
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from .. import _backends as backends
 from .._backends.dtypes import Array
+from .._ops.arithmetic import binary, is_item
 from .._ops.coerce import as_tree
 from .._tree.engine import map_leaves
 from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
@@ -17,6 +18,16 @@ from .base import Container, Frozen
 
 class _Wrapper(Container, abstract=True):
     __slots__ = ()
+    __hash__: ClassVar[None] = None
+
+    def __eq__(self, other: object) -> Any:
+        return binary("==", self, other) if is_item(other) else Container.__eq__(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        if is_item(other):
+            return binary("!=", self, other)
+        is_equal = Container.__eq__(self, other)
+        return is_equal if is_equal is NotImplemented else not is_equal
 
     if not TYPE_CHECKING:
 

@@ -1,17 +1,22 @@
-"""`+`, `-`, `*` and `/` on trees, with NumPy's dtypes on every back end."""
+"""The operators on trees, item by item, with NumPy's dtypes on every back end."""
 
+import datetime
+import math
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import partial
-from typing import Any
+from numbers import Number
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import Backend, dtypes
+from .._backends import Backend, dtypes, rank_of, shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import (
     ValueType,
+    cast_exactly,
     common_dtype,
     fit_number,
     is_python_number,
@@ -20,64 +25,132 @@ from .._tree.casting import (
 )
 from .._tree.padding import broadcastable, keep_present
 from .._tree.paths import show
-from .._tree.protocol import Node, Path, Tree
+from .._tree.protocol import Node, Path, Tree, WrapperNode
+from .._tree.tracing import warn
 from .._tree.walks import RowsOrRecord
 from .coerce import as_tree
 from .map import Paired
 
-#: For each symbol, Python's function and NumPy's, which can skip values.
-_OPERATORS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "+": (operator.add, np.add),
-    "-": (operator.sub, np.subtract),
-    "*": (operator.mul, np.multiply),
-    "/": (operator.truediv, np.true_divide),
+
+class _Operator(NamedTuple):
+    function: Callable[[Any, Any], Any]
+    #: NumPy's own, which can skip values.
+    ufunc: np.ufunc
+    #: The kinds of dtype that it takes.
+    kinds: str
+    #: For a comparison, the symbol that swaps its sides.
+    mirror: str | None = None
+
+
+_ANY, _ORDERED = "biufcMmOUSV", "biufMmOUS"
+_OPERATORS = {
+    "+": _Operator(operator.add, np.add, "biufcMm"),
+    "-": _Operator(operator.sub, np.subtract, "biufcMm"),
+    "*": _Operator(operator.mul, np.multiply, "biufcMm"),
+    "/": _Operator(operator.truediv, np.true_divide, "biufcMm"),
+    "**": _Operator(operator.pow, np.power, "biufc"),
+    "&": _Operator(operator.and_, np.bitwise_and, "biu"),
+    "|": _Operator(operator.or_, np.bitwise_or, "biu"),
+    "==": _Operator(operator.eq, np.equal, _ANY, "=="),
+    "!=": _Operator(operator.ne, np.not_equal, _ANY, "!="),
+    "<": _Operator(operator.lt, np.less, _ORDERED, ">"),
+    "<=": _Operator(operator.le, np.less_equal, _ORDERED, ">="),
+    ">": _Operator(operator.gt, np.greater, _ORDERED, "<"),
+    ">=": _Operator(operator.ge, np.greater_equal, _ORDERED, "<="),
 }
+#: Each function of one operand, and the kinds of dtype that it takes.
+_UNARY: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "-": (operator.neg, "iufcm"),
+    "~": (operator.invert, "biu"),
+    "abs": (abs, "biufcm"),
+}
+#: The values besides numbers that lists can be compared with.
+_COMPARABLE = (str, bytes, Number, datetime.date, datetime.time, datetime.timedelta, Enum)
+
+ONE_BOOL = (
+    "If it comes from `==` or `!=` between two nodes, that gives one bool for the whole of them. "
+    "To compare item by item, use bt.apply(operator.eq, a, b)."
+)
 
 
-def _is_scalar(value: Any) -> bool:
-    if isinstance(value, Node):
-        return False
-    return is_python_number(value) or (backends.is_array(value) and not value.ndim)
+class _Call(NamedTuple):
+    """An operator on two values that are ready for it."""
+
+    symbol: str
+    left: Any
+    right: Any
+    #: The dtype to cast the result to, if it is worked out in another.
+    cast: str | None = None
+
+
+def is_item(value: Any) -> bool:
+    """Whether `==` compares the items of a wrapper with this value, and not the whole."""
+    return isinstance(value, _COMPARABLE) or backends.is_array(value) or is_python_number(value)
 
 
 def binary(symbol: str, a: Any, b: Any) -> Tree:
     """`a <symbol> b`, of which at least one is a node."""
     if backends.is_compiling():
         a, b = backends.traceable(a), backends.traceable(b)
-    scalar_at = 1 if _is_scalar(b) else 0 if _is_scalar(a) else None
+    scalar_at = 1 if _is_scalar(b, symbol) else 0 if _is_scalar(a, symbol) else None
     if scalar_at is not None:
-        paired = Paired([a if scalar_at else b])
-        sides = list(paired.operands)
-        sides.insert(scalar_at, [b if scalar_at else a] * len(sides[0]))
+        tree, scalar = (a, b) if scalar_at else (b, a)
+        paired = Paired([tree])
+        if type(scalar) is bool and paired.present is not None and symbol not in ("==", "!="):
+            warn(f"One side of `{symbol}` is the single value {scalar}. {ONE_BOOL}")
+        sides = [paired.operands[0], [scalar] * len(paired.operands[0])][:: 1 if scalar_at else -1]
     elif all([isinstance(x, (Node, dict)) or backends.is_array(x) for x in (a, b)]):
         paired = Paired([as_tree(a), as_tree(b)])
         sides = paired.operands
         _check_shapes(paired)
     else:
         return NotImplemented
-    lefts, rights, names = _converted(symbol, sides, scalar_at, paired.path)
-    if paired.present is None and not names:
-        function = _OPERATORS[symbol][0]
+    lefts, rights, special = _prepared(symbol, sides, scalar_at, paired)
+    if paired.present is None and not special:
+        function = _OPERATORS[symbol].function
         return paired.rebuilt([function(x, y) for x, y in zip(lefts, rights)])
-    present = paired.present or [None] * len(lefts)
-    results = [
-        _operate(symbol, lefts[n], rights[n], present[n], paired.path(n)) for n in range(len(lefts))
-    ]
-    for n, name in names.items():
-        results[n] = backends.of(results[n]).astype(results[n], name) if name else results[n]
+    calls = [special.get(n) or _Call(symbol, *pair) for n, pair in enumerate(zip(lefts, rights))]
+    present = paired.present or [None] * len(calls)
+    return paired.rebuilt([_run(call, present[n], paired.path(n)) for n, call in enumerate(calls)])
+
+
+def unary(symbol: str, tree: Tree) -> Tree:
+    (function, kinds), paired, results = _UNARY[symbol], Paired([tree]), []
+    for n, leaf in enumerate(paired.operands[0]):
+        own = type_of(leaf)
+        if own.kind not in kinds:
+            raise _no_such_operator(paired.path(n), symbol, [own])
+        backend = own.backend or backends.NUMPY
+        working = backend.working_dtype(own.dtype)
+        if symbol == "abs" and own.kind in "bu":
+            results.append(leaf)
+        elif working != own.dtype:
+            results.append(backend.astype(function(backend.astype(leaf, working)), own.dtype))
+        else:
+            results.append(not leaf if type(leaf) is bool and symbol == "~" else function(leaf))
     return paired.rebuilt(results)
 
 
 def torch_operator(func: Any, args: Sequence[Any]) -> Tree:
-    """`binary`, if `func` is one of the tensor methods behind an operator."""
+    """The node's own operator, if `func` is one of the tensor methods behind one."""
     # By identity: torch.compile does not find all of these functions as keys of a dict.
     for known, (symbol, is_reflected) in backends.TORCH.OPERATORS:
         if func is known and len(args) == 2:
+            if symbol in ("==", "!=") and not isinstance(args[1], WrapperNode):
+                break
             return binary(symbol, *(args[::-1] if is_reflected else args))
     raise TypeError(
         "torch's functions take tensors, not trees. Use ours, such as bt.cat and bt.stack, or "
         "bt.apply(fn, tree)."
     )
+
+
+def _is_scalar(value: Any, symbol: str) -> bool:
+    if isinstance(value, Node):
+        return False
+    if is_python_number(value) or (backends.is_array(value) and not value.ndim):
+        return True
+    return _OPERATORS[symbol].mirror is not None and isinstance(value, _COMPARABLE)
 
 
 def _check_shapes(paired: Paired) -> None:
@@ -96,127 +169,167 @@ def _check_shapes(paired: Paired) -> None:
             sides.note(has_rows, paired.path(n))
 
 
-def _converted(
-    symbol: str, sides: list[Sequence[Any]], scalar_at: int | None, path_of: Callable[[int], Path]
-) -> tuple[list[Any], list[Any], dict[int, str | None]]:
-    """The left and right operands, each pair in one dtype.
+def _prepared(
+    symbol: str, sides: list[Sequence[Any]], scalar_at: int | None, paired: Paired
+) -> tuple[list[Any], list[Any], dict[int, _Call]]:
+    """The left and right operands, and the call for each pair that needs more than the operator.
 
-    Also, for the pairs that need more than the bare operator: the dtype to cast their result to,
-    or None if they are not both numeric.
+    Most leaves share a dtype that needs no conversion, and that is found out once.
     """
-    lefts, rights = list(sides[0]), list(sides[1])
-    both, names = (lefts, rights), {}
-    leaves = [side for i, side in enumerate(both) if i != scalar_at]
-    keys = zip(*[[(type(x), getattr(x, "dtype", None)) for x in side] for side in leaves])
-    #: The types of array that need no conversion, and for each, the scalar made ready for it.
-    ready: dict[Any, Any] = {}
+    both, special = (list(sides[0]), list(sides[1])), {}
+    varying = [i for i in (0, 1) if i != scalar_at]
+    keys = zip(*[[(type(x), getattr(x, "dtype", None)) for x in both[i]] for i in varying])
+    scalars: dict[Any, Any] = {}
     for n, key in enumerate(keys):
-        if key in ready:
-            if scalar_at is not None:
-                both[scalar_at][n] = ready[key]
-            continue
-        given = lefts[n], rights[n]
-        lefts[n], rights[n], name, backend = _operands(symbol, *given, path_of(n))
-        if name is None or backend.working_dtype(name) != name:
-            names[n] = name
-            continue
-        # JAX's weak types share their dtypes with others.
-        if backend is backends.JAX or n + 1 == len(lefts):
-            continue
-        kept = [i for i in (0, 1) if given[i] is both[i][n] and backends.is_array(given[i])]
-        if scalar_at is None:
-            if len(kept) == 2:
-                ready[key] = None
-        elif 1 - scalar_at in kept:
-            scalar = backend.as_operand(both[scalar_at][n], given[1 - scalar_at])
-            ready[key] = both[scalar_at][n] = scalar
-    return lefts, rights, names
+        if key not in scalars:
+            call = _call_for(symbol, both[0][n], both[1][n], paired.path(n))
+            leaf = both[varying[0]][n]
+            is_bare = call.symbol == symbol and call.cast is None and n + 1 < len(both[0])
+            # JAX's weak types share their dtypes with others, and Python's numbers have none.
+            backend = backends.of(leaf) if is_bare and key[-1][1] is not None else None
+            if backend in (None, backends.JAX) or any(
+                [call[1 + i] is not both[i][n] for i in varying]
+            ):
+                special[n] = call
+                continue
+            scalars[key] = (
+                None if scalar_at is None else backend.as_operand(call[1 + scalar_at], leaf)
+            )
+        if scalar_at is not None:
+            both[scalar_at][n] = scalars[key]
+    return both[0], both[1], special
 
 
-def _operate(symbol: str, a: Any, b: Any, present: Array | None, path: Path) -> Any:
+def _call_for(symbol: str, a: Any, b: Any, path: Path) -> _Call:
+    """The operator with both sides converted to the dtype that it works in."""
+    types, own = [type_of(a), type_of(b)], _OPERATORS[symbol]
+    for each in types:
+        if each.kind not in own.kinds:
+            raise _no_such_operator(path, symbol, [each])
+    foreign = [x.backend for x in types if x.backend not in (None, backends.NUMPY)]
+    backend = foreign[0] if foreign else backends.NUMPY
+    are_numbers = types[0].kind in "biufc" and types[1].kind in "biufc"
+    if not are_numbers and foreign:
+        return _unequal(symbol, a if types[0].backend is backend else b, path, types)
+    if not are_numbers or (types[0].backend is None and types[1].backend is None):
+        return _Call(symbol, a, b)
+    name = backend.nearest_dtype(_result_dtype(symbol, types, path))
+    sides = [a, b]
+    for i, (x, each) in enumerate(zip((a, b), types)):
+        if each.backend not in (None, backend):
+            if x.ndim or each.backend is not backends.NUMPY:
+                raise library_mismatch(path, a, "the left side", b, "the right side")
+            sides[i] = x.item()  # A NumPy scalar is a number, and goes with any library.
+    if own.mirror is not None:
+        return _comparison(symbol, sides, backend, name, path)
+    if symbol == "**" and dtypes.kind(name) == "i" and is_python_number(sides[1]) and sides[1] < 0:
+        raise _negative_power(path)
+    left, right = [_converted(x, backend, name, path) for x in sides]
+    if symbol == "/" and backend is backends.TORCH and is_python_number(left):
+        # torch would multiply by the reciprocal, which rounds twice.
+        left = backend.full((), 1, right) * left
+    return _Call(symbol, left, right, None if backend.working_dtype(name) == name else name)
+
+
+def _result_dtype(symbol: str, types: list[ValueType], path: Path) -> str:
+    name = common_dtype(*types)
+    kind = "V" if name is None else dtypes.kind(name)
+    if name is None or kind not in _OPERATORS[symbol].kinds or (kind == "b" and symbol == "-"):
+        raise _no_such_operator(path, symbol, types)
+    if symbol == "/" and kind in "biu":
+        return "float64"
+    return "int8" if symbol == "**" and kind == "b" else name
+
+
+def _converted(x: Any, backend: Backend, name: str, path: Path) -> Any:
+    own, working = type_of(x), backend.working_dtype(name)
+    if own.backend is None:
+        number = fit_number(x, name, path, "The number", is_stored=False)
+        return number - 2**64 if name == "uint64" != working and number >= 2**63 else number
+    if own.is_weak and own.dtype != name:
+        if not backends.is_traced(x):
+            fit_number(x.item(), name, path, "The number", is_stored=False)
+    elif backend is backends.JAX and dtypes.kind(name) in "iu":  # Its 32 bits may be too few.
+        x = cast_exactly(x, name, path, "Cast the field, or enable JAX's 64 bits.")
+    return x if own.dtype == working and not own.is_weak else backend.astype(x, working)
+
+
+def _comparison(symbol: str, sides: list[Any], backend: Backend, name: str, path: Path) -> _Call:
+    """A comparison, in which a number that the dtype cannot hold is above or below every value."""
+    array, other = sides
+    if is_python_number(array) or (type_of(array).is_weak and not type_of(other).is_weak):
+        symbol, array, other = _OPERATORS[symbol].mirror or symbol, other, array
+    if type_of(other).is_weak and backends.is_array(other) and not backends.is_traced(other):
+        other = other.item()
+    low, high = dtypes.LIMITS.get(name, (-math.inf, math.inf))
+    if isinstance(other, (int, float)) and (high < other < math.inf or -math.inf < other < low):
+        if symbol in ("==", "!="):
+            return _unequal(symbol, array, path, [])
+        nearest = {"<": "<=", ">=": ">"} if other > high else {">": ">=", "<=": "<"}
+        symbol, other = nearest.get(symbol, symbol), high if other > high else low
+    if backend is backends.NUMPY:  # It compares signed with unsigned integers exactly.
+        return _Call(symbol, array, other)
+    array, other = [_converted(x, backend, name, path) for x in (array, other)]
+    if name == "uint64" != backend.working_dtype(name):  # Flipping the top bit keeps the order.
+        array, other = array ^ -(2**63), other ^ -(2**63)
+    return _Call(symbol, array, other)
+
+
+def _unequal(symbol: str, array: Array, path: Path, types: list[ValueType]) -> _Call:
+    """The call for `array` and a value that none of its items can equal."""
+    if symbol not in ("==", "!="):
+        raise _no_such_operator(path, symbol, types)
+    return _Call(symbol, backends.of(array).full(shape_of(array), False, array, "bool"), True)
+
+
+def _run(call: _Call, present: Array | None, path: Path) -> Any:
     """What this gives for absent values is arbitrary, but they have no other effect."""
-    function, ufunc = _OPERATORS[symbol]
-    if present is not None:
-        arrays = [x for x in (a, b) if backends.is_array(x)]
+    symbol, a, b, cast = call
+    own = _OPERATORS[symbol]
+    function, arrays = own.function, [x for x in (a, b) if backends.is_array(x)]
+    if symbol == "**" and backends.is_array(b) and dtypes.kind(backends.dtype_name(b)) == "i":
+        is_known = cast is None and not (backends.is_traced(b) or backends.is_traced(present))
+        if (
+            is_known
+            and keep_present(backends.host(b) < 0, present if b.ndim >= rank_of(a) else None).any()
+        ):
+            raise _negative_power(path)
+    if present is not None and arrays:
         padded = arrays[0] if arrays[0].ndim >= arrays[-1].ndim else arrays[-1]
         backend = backends.of(padded)
         if backend is backends.NUMPY:  # It would warn of what the padding holds.
-            function = partial(ufunc, out=None, where=broadcastable(present, padded))
-        # The gradient of a sum does not depend on its terms. In any other, 0 * NaN would be NaN.
-        elif symbol not in "+-" and any([backend.may_need_gradient(x) for x in arrays]):
+            function = partial(_numpy_where, own, broadcastable(present, padded))
+        # The gradient of a sum does not depend on its terms. In these, 0 * NaN would be NaN.
+        elif symbol in ("*", "/", "**") and any([backend.may_need_gradient(x) for x in arrays]):
             a, b = [
                 keep_present(x, present, 1) if backends.is_array(x) and x.ndim == padded.ndim else x
                 for x in (a, b)
             ]
     try:
-        return function(a, b)
+        out = function(a, b)
     except TypeError as error:
-        names = [type_of(x).dtype for x in (a, b)]
-        raise TypeError(
-            f"{show(path)} has dtypes {names[0]} and {names[1]}, which have no `{symbol}`. Set it "
-            "aside with bt.partition(tree, bt.is_numeric)."
-        ) from error
+        raise _no_such_operator(path, symbol, [type_of(a), type_of(b)]) from error
+    return out if cast is None else backends.of(out).astype(out, cast)
 
 
-def _operands(symbol: str, a: Any, b: Any, path: Path) -> tuple[Any, Any, str | None, Backend]:
-    """Both sides converted, and the result's dtype (None to leave it to NumPy) and library."""
-    left, right = _operand_type(a, symbol, path), _operand_type(b, symbol, path)
-    if (left.backend is None and right.backend is None) or "M" in (
-        left.kind.upper(),
-        right.kind.upper(),
-    ):
-        return a, b, None, backends.NUMPY
-    backend = (
-        (right.backend or left.backend) if left.backend in (None, backends.NUMPY) else left.backend
+def _numpy_where(own: _Operator, present: Array, a: Any, b: Any) -> Array:
+    try:
+        return own.ufunc(a, b, out=None, where=present)
+    except TypeError:  # The operator knows that a number never equals a string.
+        return own.function(a, b)
+
+
+def _no_such_operator(path: Path, symbol: str, types: list[ValueType]) -> TypeError:
+    what = f"dtype {types[0].dtype}, which has"
+    if len(types) > 1:
+        what = f"dtypes {types[0].dtype} and {types[1].dtype}, which have"
+    fix = "Set it aside with bt.partition(tree, bt.is_numeric)."
+    if all([each.kind in "biufc" for each in types]):
+        fix = "Cast the field, or leave it out with bt.drop."
+    return TypeError(f"{show(path)} has {what} no `{symbol}`. {fix}")
+
+
+def _negative_power(path: Path) -> ValueError:
+    return ValueError(
+        f"{show(path)} holds integers, which have no negative powers. Make the exponent a float."
     )
-    assert backend is not None
-    name = backend.nearest_dtype(_result_dtype(symbol, left, right, path))
-    working, converted = backend.working_dtype(name), []
-    for x, own in ((a, left), (b, right)):
-        if own.backend is backend:
-            converted.append(
-                x if own.dtype == working and not own.is_weak else backend.astype(x, working)
-            )
-            continue
-        if own.backend is not None:
-            if x.ndim or own.backend is not backends.NUMPY:
-                raise library_mismatch(path, a, "the left side", b, "the right side")
-            x = x.item()  # A NumPy scalar is a number, and goes with any library.
-        converted.append(fit_number(x, name, path, "The number"))
-    return converted[0], converted[1], name, backend
-
-
-def _operand_type(x: Any, symbol: str, path: Path) -> ValueType:
-    own = type_of(x)
-    if own.kind not in "biufcMm":
-        raise TypeError(
-            f"{show(path)} has dtype {own.dtype}, which has no `{symbol}`. Set it aside with "
-            "bt.partition(tree, bt.is_numeric)."
-        )
-    return own
-
-
-def _result_dtype(symbol: str, a: ValueType, b: ValueType, path: Path) -> str:
-    name = common_dtype(a, b)
-    if name is None or (name == "bool" and symbol == "-"):
-        raise TypeError(
-            f"{show(path)} has dtypes {a.dtype} and {b.dtype}, which have no `{symbol}`. Cast "
-            "the field, or leave it out with bt.drop."
-        )
-    return "float64" if symbol == "/" and dtypes.kind(name) in "biu" else name
-
-
-def negate(tree: Tree) -> Tree:
-    paired, results = Paired([tree]), []
-    for n, leaf in enumerate(paired.operands[0]):
-        name = _operand_type(leaf, "-", paired.path(n)).dtype
-        if dtypes.kind(name) in "bM":
-            raise TypeError(
-                f"{show(paired.path(n))} has dtype {name}, which has no `-`. Cast the field, or "
-                "leave it out with bt.drop."
-            )
-        backend = backends.of(leaf)
-        working = backend.working_dtype(name)
-        is_direct = working == name
-        results.append(-leaf if is_direct else backend.astype(-backend.astype(leaf, working), name))
-    return paired.rebuilt(results)

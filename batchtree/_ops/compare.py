@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
+from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
-from .._tree.casting import as_objects, same_values
+from .._tree.casting import as_objects, on_host, same_values
 from .._tree.engine import flatten, map_leaves
-from .._tree.kinds import MASKED, Kind, MaskedNode, collapsed
+from .._tree.kinds import MASKED, Kind, MaskedNode, check_markers, collapsed
 from .._tree.padding import keep_present, present_in
 from .._tree.paths import dotted
 from .._tree.protocol import (
@@ -124,10 +124,9 @@ def diff_table(differences: Sequence[Difference]) -> Table:
     )
 
 
-def _on_host(leaf: Any) -> Array:
-    x = concrete(leaf, "Comparing", "Compare the results afterwards, outside the function.")
-    is_foreign_float = x.dtype.kind == "V" and dtypes.kind(x.dtype.name) == "f"
-    return x.astype(np.float32) if is_foreign_float else x
+def _comparable(leaf: Any) -> Array:
+    instead = "Compare the results afterwards, outside the function."
+    return on_host(concrete(leaf, "Comparing", instead))
 
 
 def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[Difference]:
@@ -135,7 +134,9 @@ def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[
     if not (rtol >= 0 and atol >= 0):
         raise ValueError(f"`rtol` and `atol` cannot be negative, got {rtol} and {atol}.")
     has_rows = row_count(flatten(a)) is not None
-    a, b = map_leaves(_on_host, a), map_leaves(_on_host, b)
+    a, b = map_leaves(_comparable, a), map_leaves(_comparable, b)
+    for tree in (a, b):
+        check_markers(tree, "Comparing", "")
     return _Comparer(rtol, atol, has_rows).run(a, b, (), None)
 
 

@@ -10,7 +10,7 @@ from .._backends import dtypes
 from .._backends.dtypes import Array
 from .._tree.casting import cast_exactly, is_python_number
 from .._tree.engine import flatten, map_leaves, places_of, rebuild, traits_of
-from .._tree.padding import Fill, fill_absent
+from .._tree.padding import ignoring_padding
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
@@ -152,13 +152,12 @@ def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
         name = jax.nearest_dtype(name)
         if backends.of(leaf) is not jax:
             leaf = jax.asarray(cast_exactly(_on_host(leaf, path), name, path, fix), None)
+        elif jax.nearest_dtype(jax.dtype_name(leaf)) != jax.dtype_name(leaf):
+            leaf = cast_exactly(leaf, name, path, fix)  # It was made while 64 bits were on.
         leaf = jax.astype(leaf, name)
         return leaf if device is None else jax.move(leaf, device)
 
-    try:
-        return _convert(tree, dtype, convert)
-    except ValueError:  # The value that does not fit may be mere padding.
-        return _convert(fill_absent(tree, Fill(None)), dtype, convert)
+    return ignoring_padding(lambda trees: _convert(trees[0], dtype, convert), [tree])
 
 
 def move_tree(tree: Tree, device: Any, dtype: Any, non_blocking: bool) -> Tree:

@@ -489,7 +489,7 @@ def _merged(old: Tree, new: Tree, *, in_tuple: bool = False) -> Tree:
         return new
     are_wrapped_alike = isinstance(old, WrapperNode) and type(old) is type(new)
     if are_wrapped_alike and _same_marker(marker_of(old), marker_of(new)):
-        old, new = kind_of(old).align([old, new], ())
+        old, new = kind_of(old).align([old, new], (), retypes=False)
         return rewrap(new, _merged(old.values, new.values), marker_of(new))
     old, new = fields_outermost(old), fields_outermost(new)
     children = dict(children_of(old) or {})

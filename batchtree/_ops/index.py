@@ -10,7 +10,7 @@ from .. import _backends as backends
 from .._backends import FastBackend, dtypes, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import Flat, flatten, rebuild, shapes_of, traits_of
-from .._tree.kinds import MaskedNode, collapsed
+from .._tree.kinds import MaskedNode, collapsed, with_flags_to_rank
 from .._tree.paths import PathLike, child_at, resolve
 from .._tree.protocol import Node, Path, Tree, WrapperNode, is_constant, kind_of, marker_of, rewrap
 from .._tree.shapes import (
@@ -19,8 +19,10 @@ from .._tree.shapes import (
     common_rank,
     length_of,
     positive_axis,
+    require_no_spare_axis,
     require_rank,
     require_row_leaves,
+    row_count,
 )
 from .._tree.tracing import may_break_graph, untraceable
 from .._tree.walks import map_tree
@@ -72,6 +74,22 @@ def select_rows(tree: Tree, idx: Any) -> Tree:
     return _select_generally(tree, flat, idx)
 
 
+def looks_like_flags(flat: Flat, idx: Any) -> bool:
+    """Whether `idx` is a 0 or 1 for each row, with repeats, and so was likely meant as a mask."""
+    if backends.is_compiling() or not (isinstance(idx, list) or backends.is_array(idx)):
+        return False
+    rows = len(idx) if isinstance(idx, list) else (shape_of(idx) or (0,))[0]
+    if backends.is_traced(idx) or not rows or rows != row_count(flat):
+        return False
+    known = np.asarray(idx) if isinstance(idx, list) else backends.host(idx)
+    if known.dtype.kind not in "iu" or known.size < 2 or known.max() > 1 or known.min() < 0:
+        return False
+    return bool(known.size > 2 or known.min() == known.max())
+
+
+FLAGS_HINT = "It holds a 0 or 1 for each row: if these are flags, pass `idx != 0`."
+
+
 def _taken(flat: Flat, backend: FastBackend, rows: Any) -> list[Array] | None:
     """The back end's own gather, which checks its indices; None if it does not take `rows`."""
     if flat.suits_take is None:
@@ -100,7 +118,7 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
     taken = _taken(flat, traits[0], parts[0]) if traits[0] and is_gather else None
     if taken is not None:
         return rebuild(flat, taken, len(parts[0]), traits)
-    return rebuild(flat, [selection.pick(leaf) for leaf in flat.leaves])
+    return rebuild(flat, [selection.pick(leaf) for leaf in selection.flat.leaves])
 
 
 def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
@@ -173,11 +191,15 @@ class Selection:
         given, skipped = _without_ellipsis(flat, given)
         #: How many leading axes the index consumes.
         self.rank = sum([_axes_taken(part) for part in given])
+        #: The tree's leaves, with a flag in each Masked for every place that the index can reach.
+        self.flat = flat = with_flags_to_rank(flat, self.rank)
+        #: The index, if it is one boolean mask.
+        self.mask = given[0] if len(given) == 1 and _is_mask(given[0]) else None
+        if self.mask is not None:
+            require_no_spare_axis(flat, shape_of(self.mask), "The mask", IndexError)
         indexed = [axis for axis in range(self.rank) if axis not in skipped]
         axis_sizes(flat, indexed, IndexError)
         self._sizes = shapes_of(flat)[0][: self.rank] if flat.leaves else (0,) * self.rank
-        #: The index, if it is one boolean mask.
-        self.mask = given[0] if len(given) == 1 and _is_mask(given[0]) else None
         self.traced_mask: Array | None = None
         self.parts: list[Any] = []
         self._by_device: dict[Any, tuple[Any, ...]] = {}
@@ -356,6 +378,7 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     if not flat.leaves:
         return tree
     require_row_leaves(flat, "reshape")
+    flat = with_flags_to_rank(flat, ndim)
     old = axis_sizes(flat, range(ndim))
     rows, known = math.prod(old), math.prod([n for n in sizes if n != -1])
     unknown = len([n for n in sizes if n == -1])
@@ -382,6 +405,7 @@ def swapaxes(tree: Any, i: int, j: int) -> Any:
     flat = flatten(tree)
     i, j = positive_axis(flat, i), positive_axis(flat, j)
     require_row_leaves(flat, "swapaxes")
+    flat = with_flags_to_rank(flat, max(i, j) + 1)
     # The axis that becomes the rows must be shared; later ones may differ from field to field.
     axis_sizes(flat, (i, j) if 0 in (i, j) else (0,))
     require_rank(flat, max(i, j) + 1)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -14,8 +12,8 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.engine import Flat, flatten, flatten_each, rebuild, shapes_of, traits_of
-from .._tree.kinds import MASKED, Kind, MaskedNode
-from .._tree.padding import Fill, check_scattering, leaf_for_markers, scatter_rows
+from .._tree.kinds import MASKED, Kind, MaskedNode, with_flags_to_rank
+from .._tree.padding import Fill, check_scattering, ignoring_padding, leaf_for_markers, scatter_rows
 from .._tree.paths import parts_of, show, show_all, unwrapped
 from .._tree.protocol import (
     PUBLIC,
@@ -31,6 +29,7 @@ from .._tree.protocol import (
     rewrap,
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
+from .._tree.tracing import may_break_graph, warn
 from .._tree.walks import ABSENT, DROPPED, Zip, aligned, name_input
 from .coerce import (
     as_inputs,
@@ -154,6 +153,8 @@ def join(
     sizes = [1] * len(trees) if stacking else [flat.length or length_of(flat) for flat in flats]
     if axis != 0:
         axis = max([positive_axis(flat, axis, stacking) for flat in flats])
+        flats = [with_flags_to_rank(flat, axis + (not stacking)) for flat in flats]
+        trees = [rebuild(flat, flat.leaves) for flat in flats]
         for flat in flats:
             require_rank(flat, axis + (not stacking))
     joined = _join_alike(flats, axis, sizes, stacking=stacking)
@@ -162,11 +163,18 @@ def join(
     inputs = list(range(len(trees)))
     if not stacking:  # Batch() is the start of an accumulation, and has no say.
         inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
-    missing_fields = MissingFields(missing, fill, trees, sizes, axis, name_of)
-    zipper = _Join(axis, missing_fields, name_of, stacking=stacking)
-    joined = zipper.partly_present([trees[i] for i in inputs], path, _Site(inputs, 1))
-    missing_fields.announce()
-    return make_batch({}) if joined is DROPPED else joined
+
+    def zipped(trees: list[Tree]) -> Tree:
+        missing_fields = MissingFields(missing, fill, trees, sizes, axis, name_of)
+        zipper = _Join(axis, missing_fields, name_of, stacking=stacking)
+        joined = zipper.partly_present([trees[i] for i in inputs], path, _Site(inputs, 1))
+        missing_fields.announce()
+        return make_batch({}) if joined is DROPPED else joined
+
+    return _between_graphs_if_need_be(zipped, trees)
+
+
+_between_graphs_if_need_be = may_break_graph(ignoring_padding)
 
 
 def _join_alike(flats: list[Flat], axis: int, sizes: list[int], *, stacking: bool) -> Tree | None:
@@ -301,8 +309,8 @@ class MissingFields:
         name_of: NameOf,
     ) -> None:
         self.missing = "fill" if missing == "warn" and fill is not None else missing
-        self.fill = fill
-        self.trees = trees
+        self.given = fill, trees
+        self.fill: Fill | None = None
         self.sizes = sizes
         self.axis = axis
         self.name_of = name_of
@@ -339,7 +347,8 @@ class MissingFields:
         joined = join_present()
         check_scattering(joined, sum([self.sizes[i] for i in inputs]), path)
         mask = self._row_mask(has, inputs, leaf_for_markers(joined))
-        full = scatter_rows(joined, mask, Fill(self.fill, *self.trees), path)
+        self.fill = self.fill or Fill(self.given[0], *self.given[1])
+        full = scatter_rows(joined, mask, self.fill, path)
         if self.missing == "mask" and not isinstance(full, MaskedNode):
             shape = shapes_of(flatten(full))[0][:rank]
             valid = backends.of(mask).broadcast_to(mask[(..., *[None] * (rank - 1))], shape)
@@ -366,16 +375,8 @@ class MissingFields:
         if backends.is_compiling():
             raise ValueError(f"{message}, and torch.compile cannot warn of filling. {_ADVICE}")
         message += f", so the other rows were filled with zeros. {_ADVICE}"
-        warnings.warn(message, MissingFieldWarning, stacklevel=_caller_level())
+        warn(message, MissingFieldWarning)
 
 
 def _holds_static(tree: Tree) -> bool:
     return any([isinstance(unwrapped(part), StaticNode) for _, part in parts_of(tree)])
-
-
-def _caller_level() -> int:
-    """The `stacklevel` of the first frame outside this package."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("batchtree."):
-        level, frame = level + 1, frame.f_back
-    return level

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _backends as backends
-from .._backends import shape_of
+from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import (
     IsLeaf,
     Place,
     TreeSpec,
+    flatten,
     map_leaves,
+    placed_leaves,
     places_of,
     raw_flatten,
     raw_map,
@@ -19,13 +23,23 @@ from .._tree.engine import (
     shapes_of,
     traits_of,
 )
-from .._tree.kinds import Kind
+from .._tree.kinds import MASKED, Kind
 from .._tree.padding import Presence, filled_with_real_item, keep_present
 from .._tree.paths import PathLike, as_paths, is_under, resolve, show
-from .._tree.protocol import Path, Tree, WrapperNode, is_leaf, kind_of, marker_of, rewrap
-from .._tree.shapes import require_leading
-from .._tree.walks import Operands, Zip, is_kind, lined_up
-from .coerce import are_plain_arrays, as_tree
+from .._tree.protocol import (
+    Path,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_leaf,
+    kind_of,
+    marker_of,
+    rewrap,
+    with_children,
+)
+from .._tree.shapes import require_leading, row_count
+from .._tree.walks import Operands, Zip, is_kind, leading_kind, lined_up
+from .coerce import are_plain_arrays, as_tree, fields_of
 
 Prepare = Callable[[Array, Array], Array]
 LeafTest = Callable[[Path, Any], bool]
@@ -126,6 +140,14 @@ def apply(fn: Callable[..., Any], tree: Any, *rest: Any, where: Where | None = N
     return paired.rebuilt([fn(*leaves) for leaves in zip(*paired.operands)])
 
 
+def as_result(out: Any, given: Any, path: Path) -> Tree:
+    """What a user's function made of `given`, as a tree. A column of objects stays one."""
+    are_objects = [isinstance(x, np.ndarray) and x.dtype.kind == "O" for x in (out, given)]
+    if all(are_objects) and any([fields_of(item) is not None for item in given.flat]):
+        return out
+    return as_tree(out, path)
+
+
 class Paired:
     """The data leaves of some trees, paired by key and checked, and a way back to a tree.
 
@@ -136,7 +158,9 @@ class Paired:
     def __init__(
         self, trees: list[Tree], chosen: LeafTest | None = None, *, prepare: Prepare | None = None
     ) -> None:
-        self._flat, self._sides = flat, sides = lined_up(trees, _Pairing())
+        self._flat, self._sides = flat, sides = lined_up(
+            trees, _Pairing(trees, broadcasts=prepare is None)
+        )
         self._leaves, self._places = sides[0].leaves, places_of(flat)
         #: The positions of the leaves to work on; None for all of them.
         self._work: list[int] | None = None
@@ -166,7 +190,8 @@ class Paired:
         """The tree with these results in place of the operands, and nothing in their padding."""
         are_leaves = True
         if not are_plain_arrays(results):
-            results = [as_tree(out, self.path(n)) for n, out in enumerate(results)]
+            pairs = enumerate(zip(results, self.operands[0]))
+            results = [as_result(out, given, self.path(n)) for n, (out, given) in pairs]
             are_leaves = all([is_leaf(out) for out in results])
         if self._work is not None:
             own, results = results, list(self._leaves)
@@ -208,19 +233,61 @@ class Paired:
 class _Pairing(Zip):
     """Lines trees up for `Paired`. A tree that lacks a wrapper has None for its marker."""
 
-    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
+    def __init__(self, inputs: list[Tree], *, broadcasts: bool) -> None:
+        self.inputs = inputs
+        self.broadcasts = broadcasts
+
+    def run(self, trees: list[Tree], path: Path = (), context: bool | None = None) -> Tree:
+        """The context says whether this place is inside lists."""
+        models = [tree for tree in trees if children_of(tree) is not None]
+        if context and self.broadcasts and models and leading_kind(trees) is None:
+            # One array serves every field of the items.
+            trees = [in_each_field(x, models[0]) for x in trees]
+        return super().run(trees, path, context)
+
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: bool | None) -> Tree:
         members = [i for i, tree in enumerate(trees) if is_kind(tree, kind)]
         nodes = [trees[i] for i in members]
         if len(nodes) > 1:
-            nodes = kind.align(_with_one_batch_shape(nodes, path), path)
+            nodes = kind.align(with_one_batch_shape(nodes, path), path)
         operands, markers = list(trees), [None] * len(trees)
         for i, node in zip(members, nodes):
             operands[i], markers[i] = node.values, marker_of(node)
-        is_blank = nodes[0].values is None and not kind.holds_lists
-        return rewrap(nodes[0], None if is_blank else self.run(operands, path), Operands(markers))
+        if nodes[0].values is None and not kind.holds_lists:
+            self._require_rows(trees, shape_of(marker_of(nodes[0])), path)
+            return rewrap(nodes[0], None, Operands(markers))
+        values = self.run(operands, path, context or kind.holds_lists)
+        return rewrap(nodes[0], values, Operands(markers))
+
+    def _require_rows(self, trees: list[Tree], rows: Shape, path: Path) -> None:
+        """A Masked that has no values still has rows, which any other rows must match."""
+        for k, tree in enumerate(trees):
+            if len(rows) > 0 and not is_kind(tree, MASKED) and not self._is_record(k):
+                require_leading(tree, rows[:1], path, "Paired lengths must match.")
+
+    def _is_record(self, k: int) -> bool:
+        """Whether an input has no rows, or fewer axes than another at some path."""
+        if row_count(flatten(self.inputs[k])) is None:
+            return True
+        ranks = [
+            {
+                place.path: rank_of(leaf)
+                for place, leaf in placed_leaves(tree)
+                if place.marks is None
+            }
+            for tree in self.inputs
+        ]
+        return any([other.get(at, 0) > rank for at, rank in ranks[k].items() for other in ranks])
 
 
-def _with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[WrapperNode]:
+def in_each_field(value: Tree, model: Tree) -> Tree:
+    """A leaf in every field of the container `model`. Any other tree stays as it is."""
+    if not is_leaf(value):
+        return value
+    return with_children(model, dict.fromkeys(children_of(model) or {}, value))
+
+
+def with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[WrapperNode]:
     """The nodes with a record among them broadcast to the others' batch shape."""
     shapes = [kind_of(node).batch_shape(marker_of(node)) for node in nodes]
     widest = shapes[[len(shape) for shape in shapes].index(max([len(s) for s in shapes]))]
@@ -267,14 +334,22 @@ def _padded_operands(
     present: Array,
     prepare: Prepare | None,
 ) -> list[Any]:
-    """The operands for leaf `i`. A plain one must have the padded shape, or be one item."""
+    """The operands for leaf `i`. A plain one has the padded shape, or broadcasts to it."""
     path, _, under, _ = places[i]
-    wrapped = [False] * len(columns[i])
+    wrapped, list_axes = [False] * len(columns[i]), []
     for j in under:
-        wrapped = [was or marker is not None for was, marker in zip(wrapped, columns[j])]
+        kind, marker = places[j].marks, next(x for x in columns[j] if x is not None)
+        if kind is not None and kind.holds_lists:
+            list_axes.append(kind.item_rank(marker) - 1)
+        wrapped = [was or x is not None for was, x in zip(wrapped, columns[j])]
     full, lead, operands = shape_of(columns[i][wrapped.index(True)]), shape_of(present), []
     for leaf, is_wrapped in zip(columns[i], wrapped):
         shape = shape_of(leaf)
+        if not is_wrapped and shape != full and is_per_list(shape, full, lead, list_axes):
+            leaf = backends.of(leaf).broadcast_to(
+                leaf, (*lead, *shape[len(lead) :]) if prepare else full
+            )
+            shape = shape_of(leaf)
         if is_wrapped or len(shape) == len(full):
             if shape[: len(lead)] != lead:
                 require_leading(leaf, lead, path, "Paired lengths must match.")
@@ -285,25 +360,37 @@ def _padded_operands(
                 )
             leaf = backends.as_array(leaf)
             leaf = leaf if prepare is None else prepare(leaf, present)
-        elif len(shape) > len(full) - _list_rank(places, columns, under):
+        elif list_axes and not _is_item(shape, full[list_axes[-1] + 1 :], exactly=prepare is None):
             raise ValueError(
                 f"{show(path)} holds items of shape {full[present.ndim :]} in one input, but "
                 f"a plain array of shape {shape} in another. Pass one item to broadcast, or "
-                f"the padded shape {full}."
+                f"the padded shape {full}.{per_list_hint(shape, full, list_axes)}"
             )
         operands.append(leaf)
     return operands
 
 
-def _list_rank(
-    places: list[Place], columns: Sequence[Sequence[Any]], under: tuple[int, ...]
-) -> int:
-    """How many leading axes reach to the innermost list. No item may be broadcast along those."""
-    for j in under[::-1]:
-        kind = places[j].marks
-        if kind is not None and kind.holds_lists:
-            return kind.item_rank(next(marker for marker in columns[j] if marker is not None))
-    return 0
+def _is_item(shape: Shape, item: Shape, *, exactly: bool) -> bool:
+    return len(shape) <= len(item) and (not exactly or shape == item[len(item) - len(shape) :])
+
+
+def is_per_list(shape: Shape, full: Shape, lead: Shape, list_axes: list[int]) -> bool:
+    """Whether an array has one value for each list, with an axis of size 1 along the lists."""
+    if len(shape) != len(full) or not any([shape[axis] == 1 for axis in list_axes]):
+        return False
+    may_be_one = [axis in list_axes or axis >= len(lead) for axis in range(len(full))]
+    return all(
+        [n == size or (is_free and n == 1) for n, size, is_free in zip(shape, full, may_be_one)]
+    )
+
+
+def per_list_hint(shape: Shape, full: Shape, list_axes: list[int]) -> str:
+    """The index that would make an array into one value for each list, if there is one."""
+    for axis in list_axes:
+        if shape[:axis] == full[:axis] and shape[axis:] in ((), full[axis + 1 :]):
+            parts = [":"] * axis + ["None"] * (len(full) - len(shape))
+            return f" For one value a list, add `[{', '.join(parts)}]` to it."
+    return ""
 
 
 def _masked_out(out: Tree, present: Array, path: Path) -> Tree:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, rank_of, shape_of
+from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten, places_of
 from .._tree.kinds import (
@@ -16,9 +16,11 @@ from .._tree.kinds import (
     MaskedNode,
     RaggedNode,
     check_widening,
+    host_marker,
     max_len,
     resized_values,
     unsupported,
+    with_flags_to_rank,
 )
 from .._tree.padding import (
     Fill,
@@ -28,11 +30,12 @@ from .._tree.padding import (
     leaf_for_markers,
     length_mask,
     present_in,
+    require_marker_dtype,
     scatter_rows,
 )
 from .._tree.paths import resolve, show
-from .._tree.protocol import Node, Path, Tree, WrapperNode, in_words, is_leaf, kind_of, rewrap
-from .._tree.shapes import as_int, axis_sizes, length_of
+from .._tree.protocol import Node, Path, Tree, in_words, is_leaf, kind_of, rewrap
+from .._tree.shapes import as_int, axis_sizes, length_of, require_no_spare_axis, spare_axis_hint
 from .._tree.tracing import concrete, may_break_graph
 from .._tree.walks import map_tree
 from .coerce import as_inputs, as_tree, fields_of, keeps_type, types_in
@@ -206,40 +209,48 @@ class _Resizer:
 
         def resize(node: Any, path: Path) -> Tree:
             if isinstance(node, MaskedNode):
-                values = self.run(node.values, path, present_in(node, present), outer)
+                values = self.run(node.values, path, present_in(node, present, path), outer)
                 return rewrap(node, values, node.valid)
             if not isinstance(node, RaggedNode):
                 raise unsupported(kind_of(node), "repad", path)
             level = len([other for other in outer if other == path])
-            node = self._resized(node, path, keep_present(node.lengths, present), level)
+            require_marker_dtype(RAGGED, node.lengths, path)
+            counted = rewrap(node, node.values, keep_present(node.lengths, present))
+            node = self._resized(counted, path, level)
             values = self.run(node.values, path, present_in(node), (*outer, path))
             node = rewrap(node, values, node.lengths)
             return node if outer else fill_absent(node, self.fill, path)
 
         return map_tree(tree, path, wrapper=resize)
 
-    def _resized(self, node: RaggedNode, path: Path, lengths: Array, level: int) -> Any:
+    def _resized(self, node: RaggedNode, path: Path, level: int) -> Any:
         given = self.lengths.get(path, self.length)
         given = given[level] if isinstance(given, Sequence) and self.by_path else given
         if given is None and self.by_path and self.multiple_of is None:
             given = max_len(node)
         if given is None:
-            known = concrete(lengths, "Fitting a Ragged to its lists", "Give repad a `length`.")
+            known = host_marker(
+                node, path, "Fitting a Ragged to its lists", "Give repad a `length`."
+            )
             width = padded_width(int(known.max(initial=0)), self.multiple_of)
             check_widening([node], width, path)
         else:
             width = padded_width(given, self.multiple_of)
+        lengths = node.lengths
         if given is not None and given < max_len(node):
-            lengths = self._fitted(lengths, given, path)
+            lengths = self._fitted(node, given, path)
         return rewrap(node, resized_values(node, width), lengths)
 
-    def _fitted(self, lengths: Array, width: int, path: Path) -> Array:
+    def _fitted(self, node: RaggedNode, width: int, path: Path) -> Array:
         if self.truncate:
-            return lengths.clip(0, width)
-        known = concrete(lengths, "Checking that the lists fit", "Pass truncate=True to repad.")
+            longest = dtypes.LIMITS[backends.dtype_name(node.lengths)][1]
+            return node.lengths.clip(0, min(width, longest))
+        known = host_marker(
+            node, path, "Checking that the lists fit", "Pass truncate=True to repad."
+        )
         if known.max(initial=0) > width:
             raise too_long(path, f"there is a list of {known.max()}", width)
-        return lengths
+        return node.lengths
 
 
 _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced function."
@@ -265,7 +276,7 @@ def unpad(r: Ragged) -> Any:
         [array([1, 2]), array([3])]
     """
     node = _require_ragged(r, "unpad")
-    lengths = concrete(node.lengths, "unpad", _INSTEAD)
+    lengths = host_marker(node, (), "unpad", _INSTEAD)
     if lengths.ndim:
         length_of(flatten(node))
     return _trimmed(node.values, lengths.tolist())
@@ -291,7 +302,7 @@ def pack(r: Ragged) -> tuple[Any, Any]:
         (array([1, 2, 3]), array([0, 2, 2, 3]))
     """
     node = _require_ragged(r, "pack")
-    lengths = concrete(node.lengths, "pack", _INSTEAD)
+    lengths = host_marker(node, (), "pack", _INSTEAD)
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     return present_items(node, lengths), backends.to_library_of(offsets, node.lengths)
 
@@ -344,8 +355,9 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     """
     tree = as_tree(tree)
     is_end = _flags(ends, "ends")
-    tree = _with_flag_per_step(tree, is_end.shape)
-    steps = axis_sizes(flatten(tree), range(is_end.ndim))
+    flat = with_flags_to_rank(flatten(tree), is_end.ndim)
+    require_no_spare_axis(flat, is_end.shape, "`ends`", ValueError)
+    steps = axis_sizes(flat, range(is_end.ndim))
     is_kept = np.ones(is_end.shape, bool) if keep is None else _flags(keep, "keep")
     _require_shape(is_end, "ends", steps)
     _require_shape(is_kept, "keep", steps)
@@ -363,25 +375,14 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     return padded(packed, lengths, width, 0, is_limited=length is None)
 
 
-def _with_flag_per_step(tree: Tree, steps: Shape) -> Tree:
-    """`stack(..., missing="mask")` gives `[T, N]` steps one flag for each T: repeat it."""
-
-    def repeated(node: WrapperNode, path: Path) -> Tree:
-        if not isinstance(node, MaskedNode):
-            return node
-        valid = node.valid
-        if len(steps) == 2 and shape_of(valid) == steps[:1]:
-            valid = backends.of(valid).broadcast_to(valid[:, None], steps)
-        return rewrap(node, _with_flag_per_step(node.values, steps), valid)
-
-    return map_tree(tree, wrapper=repeated)
-
-
 def _flags(flags: Any, name: str) -> Array:
     flags = as_tree(flags)
     if not is_leaf(flags):
         raise TypeError(f"`{name}` must be an array of booleans, got {in_words(flags)}.")
     known = concrete(flags, "segment", "Scan over the steps with bt.where, or segment beforehand.")
+    if known.ndim == 3 and known.shape[-1] == 1:
+        hint = spare_axis_hint(known.shape, known.shape[:-1])
+        raise TypeError(f"`{name}` must have the shape [T] or [T, N], got {known.shape}.{hint}")
     if known.ndim not in (1, 2) or (known.dtype != bool and known.size):
         raise TypeError(
             f"`{name}` must be booleans of shape [T] or [T, N], got dtype {known.dtype} and shape "
@@ -394,5 +395,5 @@ def _require_shape(flags: Array, name: str, steps: Shape) -> None:
     if flags.shape != steps:
         raise ValueError(
             f"`{name}` has shape {flags.shape}, but the steps have shape {steps}. Pass one flag "
-            "for each step."
+            f"for each step.{spare_axis_hint(flags.shape, steps)}"
         )

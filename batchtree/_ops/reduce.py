@@ -16,6 +16,7 @@ from .._tree.padding import (
     keep_present,
     leaf_for_markers,
     present_in,
+    require_marker_dtype,
 )
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree, in_words, kind_of, rewrap
@@ -70,7 +71,7 @@ class _Reducer:
     def outside(self, tree: Tree, path: Path, wanted: Array | None) -> Tree:
         def reduced(node: Any, path: Path) -> Tree:
             if isinstance(node, MaskedNode):
-                values = self.outside(node.values, path, present_in(node, wanted))
+                values = self.outside(node.values, path, present_in(node, wanted, path))
                 return rewrap(node, values, node.valid)
             if not isinstance(node, RaggedNode):
                 raise unsupported(kind_of(node), "reduce", path)
@@ -78,7 +79,7 @@ class _Reducer:
                 node = rewrap(node, resized_values(node, 1), node.lengths)
                 present = backends.as_array(node.lengths)[..., None] > 0
             else:
-                present = present_in(node, wanted)
+                present = present_in(node, wanted, path)
             return self._inside(node.values, path, present, wanted, rank_of(node.lengths))
 
         return map_tree(tree, path, wrapper=reduced)
@@ -100,7 +101,7 @@ class _Reducer:
         return map_tree(items, path, wrapper=wrapper, leaf=leaf)
 
     def _masked(self, node: Any, path: Path, present: Array, wanted: Array, axis: int) -> Tree:
-        inner = present_in(node, present)
+        inner = present_in(node, present, path)
         if node.values is None:
             return rewrap(node, None, backends.of(inner).reduce("any", inner, axis))
         return self._inside(node.values, path, inner, wanted, axis)
@@ -112,7 +113,7 @@ class _Reducer:
             return _last_whole(node, present, axis)
         lengths = keep_present(node.lengths, present)
         longest = backends.of(lengths).reduce("max", lengths, axis)
-        inner = present_in(node, present)
+        inner = present_in(node, present, path)
         reached = backends.of(inner).reduce("any", inner, axis)
         return rewrap(node, self._inside(node.values, path, inner, reached, axis), longest)
 
@@ -190,9 +191,12 @@ def _mean(leaf: Array, name: str, present: Array, axis: int) -> Array:
 
 
 def _extreme(op: str, leaf: Array, name: str, present: Array, axis: int) -> Array:
+    backend = backends.of(leaf)
+    if name in dtypes.TINY_FLOATS:  # Some have no infinity.
+        wide = _extreme(op, backend.astype(leaf, "float32"), "float32", present, axis)
+        return backend.astype(wide, name)
     low, high = (-float("inf"), float("inf")) if dtypes.kind(name) == "f" else dtypes.LIMITS[name]
-    neutral = low if op == "max" else high
-    backend, items = backends.of(leaf), keep_present(leaf, present, neutral)
+    items = keep_present(leaf, present, low if op == "max" else high)
     working = backend.working_dtype(name)
     if working == name:
         return backend.reduce(op, items, axis)
@@ -231,6 +235,8 @@ def isnull(tree: Any) -> Any:
     presence = Presence(places, flat.leaves)
     for i, (place, leaf) in enumerate(zip(places, flat.leaves)):
         if place.marks is None or not place.marks.holds_lists:
+            if place.marks is not None:
+                require_marker_dtype(place.marks, leaf, place.path)
             nulls = keep_present(_nulls(leaf) if place.marks is None else ~leaf, presence.of(i))
             while nulls.ndim > 1:
                 nulls = backends.of(nulls).reduce("any", nulls, -1)

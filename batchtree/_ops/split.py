@@ -10,7 +10,8 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array
-from .._tree.engine import flatten, map_leaves, register_list_class, traits_of
+from .._tree.engine import flatten, map_leaves, rebuild, register_list_class, traits_of
+from .._tree.kinds import with_flags_to_rank
 from .._tree.protocol import Sentinel, Tree
 from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis, require_choice
 from .._tree.tracing import may_break_graph, untraceable
@@ -41,8 +42,9 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     flat = flatten(tree)
     axis = positive_axis(flat, axis)
     if axis:
+        flat = with_flags_to_rank(flat, axis + 1)
         axis_sizes(flat, (axis,))
-        tree = map_leaves(lambda leaf: _to_front(leaf, axis), tree)
+        tree = rebuild(flat, [_to_front(leaf, axis) for leaf in flat.leaves])
     return list(iterate_rows(tree))
 
 

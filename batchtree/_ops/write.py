@@ -10,49 +10,36 @@ from .._backends.dtypes import Array
 from .._tree.casting import (
     NameOf,
     cast_like,
-    exact_number,
     fit_number,
-    in_one_dtype,
     in_one_library,
     is_python_number,
-    is_weak,
-    python_dtype,
 )
-from .._tree.engine import Flat, flatten, map_leaves, places_of, rebuild, shapes_of, traits_of
-from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
+from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
+from .._tree.kinds import Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
 from .._tree.padding import (
     broadcastable,
     broadcastable_to_each,
     keep_present,
-    leaf_for_markers,
     present_in,
 )
 from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
     Path,
     Tree,
-    WrapperNode,
     children_of,
     is_leaf,
-    kind_of,
-    marker_of,
     rewrap,
 )
 from .._tree.shapes import as_int, require_choice, require_row_leaves
-from .._tree.tracing import may_break_graph
+from .._tree.tracing import may_break_graph, warn
 from .._tree.walks import (
     ABSENT,
-    Operands,
     RowsOrRecord,
     Zip,
-    aligned,
-    is_kind,
-    lined_up,
-    map_tree,
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
-from .index import Selection, traced_mask_error
+from .index import FLAGS_HINT, Selection, looks_like_flags, traced_mask_error
 
 
 @keeps_type
@@ -77,13 +64,17 @@ def set_rows(
     """
     require_choice("missing", missing, ("raise", "keep", "fill"))
     tree = as_tree(tree)
-    require_row_leaves(flatten(tree), "set_rows")
-    selection = Selection(flatten(tree), idx)
+    flat = flatten(tree)
+    require_row_leaves(flat, "set_rows")
+    selection = Selection(flat, idx)
     if selection.repeats():
+        hint = f" {FLAGS_HINT}" if looks_like_flags(selection.flat, idx) else ""
         raise ValueError(
             "`idx` picks a row more than once, so one of its values would be lost. Remove the "
-            "repeats."
+            f"repeats.{hint}"
         )
+    if selection.flat is not flat:
+        tree = rebuild(flat, selection.flat.leaves)
     return _Writer(selection, missing).run([tree, as_tree(value)])
 
 
@@ -103,7 +94,10 @@ def clear(tree: Any, idx: Any = None) -> Any:
     require_row_leaves(flat, "clear")
     if idx is None:
         return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
-    return _cleared(flat, Selection(flat, idx))
+    selection = Selection(flat, idx)
+    if selection.mask is None and looks_like_flags(flat, idx):
+        warn(f"clear takes `idx` for positions, and clears only rows 0 and 1. {FLAGS_HINT}")
+    return _cleared(selection.flat, selection)
 
 
 def _cleared(flat: Flat, selection: Selection) -> Tree:
@@ -277,125 +271,8 @@ class _Writer(Zip):
         if isinstance(new, (np.number, np.bool_)) and backends.of(old) is not backends.NUMPY:
             new = new.item()  # A number goes with any library.
         if is_python_number(new) and dtypes.is_number(name):
-            new = backends.of(old).full((), exact_number(new, name, path), old)
+            new = backends.of(old).full((), fit_number(new, name, path, "The value"), old)
         new = in_one_library([old, new], path, _name_side)[1]
         if present is not None and rank_of(new) >= present.ndim:
             new = keep_present(new, present)  # Padding need not fit the dtype.
         return _put(old, cast_like(new, old, path), self.selection)
-
-
-def where(condition: Any, a: Any, b: Any) -> Any:
-    """The rows of `a` where `condition` is true, and those of `b` elsewhere.
-
-    Args:
-        condition: Booleans over the leading axes.
-        a: A tree with rows, or one record or number to use for every row.
-        b: Likewise. At least one of the two has rows.
-
-    Examples:
-        >>> state, fresh = bt.Batch(t=[5, 6, 7]), bt.record(t=0)
-        >>> bt.where(np.array([False, True, False]), fresh, state).t
-        array([5, 0, 7])
-    """
-    a, b = as_tree(a), as_tree(b)
-    if not backends.is_array(condition):
-        condition = backends.to_library_of(condition, leaf_for_markers((a, b)))
-    name = backends.dtype_name(condition)
-    if name != "bool":
-        raise TypeError(f"`condition` must hold booleans, got dtype {name}. Compare it: `x != 0`.")
-    sides = [_number_as_record(a, b), _number_as_record(b, a)]
-    flat, (left, right) = lined_up(sides, _Sides())
-    require_row_leaves(flat, "where")
-    return rebuild(flat, _chosen(backends.as_array(condition), left, right))
-
-
-def _number_as_record(number: Tree, other: Tree, path: Path = ()) -> Tree:
-    """A number as a record of the structure of `other`. A tree stays as it is."""
-    if not is_leaf(number) or rank_of(number) > 0:
-        return number
-
-    def for_leaf(leaf: Any, path: Path) -> Any:
-        # A NumPy scalar is a number, and goes with any library.
-        is_foreign = isinstance(number, np.number) and backends.of(leaf) is not backends.NUMPY
-        return number.item() if is_foreign else number
-
-    def for_wrapper(node: WrapperNode, path: Path) -> Tree:
-        if kind_of(node).holds_lists:
-            raise TypeError(
-                f"{show(path)} is a {kind_of(node).name}, so a number cannot stand for its rows. "
-                "Empty them with bt.clear(tree, condition), or pass a record."
-            )
-        return _number_as_record(number, node.values, path)
-
-    return map_tree(other, path, wrapper=for_wrapper, leaf=for_leaf)
-
-
-def _name_choice(i: int) -> str:
-    return "`b`" if i else "`a`"
-
-
-class _Sides(Zip):
-    """Lines up the two sides of `where`."""
-
-    def names(self, context: None) -> NameOf:
-        return _name_choice
-
-    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
-        nodes = aligned(kind, trees, path, _name_choice)
-        markers = [marker_of(node) for node in nodes]
-        if kind is MASKED:  # A plain side may be a record, so one flag stands for any rows.
-            markers = [m if is_kind(x, kind) else x is not None for m, x in zip(markers, trees)]
-        return rewrap(nodes[0], self.run([node.values for node in nodes], path), Operands(markers))
-
-
-def _chosen(condition: Array, left: Flat, right: Flat) -> list[Array]:
-    """The leaves of `where`. No side may be rows in one field and a record in another."""
-    rows, pairs = shape_of(condition), []
-    roles = [RowsOrRecord(_name_choice(i)) for i in range(2)]
-    are_alike = shapes_of(left) == shapes_of(right)
-    is_known = not backends.is_compiling() and traits_of(left)[0] is not None
-    have_one_type = is_known and traits_of(left) == traits_of(right)
-    for a, b, *shapes, place in zip(
-        left.leaves, right.leaves, shapes_of(left), shapes_of(right), places_of(left)
-    ):
-        path = place.path
-        full, other = shapes if len(shapes[0]) >= len(shapes[1]) else shapes[::-1]
-        if place.marks is MASKED and len(full) == 0:
-            like = backends.as_array(a if backends.is_array(a) else b)
-            flags = backends.of(like).broadcast_to(backends.to_library_of(a, like), rows)
-            pairs.append((flags, backends.to_library_of(b, like)))
-            continue
-        if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
-            raise ValueError(
-                f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
-                f"condition of shape {rows}. Give one side the condition's rows, and the other "
-                "the same shape or that of one row."
-            )
-        for role, shape in () if are_alike else zip(roles, shapes):
-            if len(shape) > 0:
-                role.note(shape == full, path)
-        if not have_one_type:
-            sides = [_in_dtype_of(a, b, path), _in_dtype_of(b, a, path)]
-            a, b = in_one_dtype(in_one_library(sides, path, _name_choice), path, _name_choice)
-        pairs.append((a, b))
-    masks = broadcastable_to_each(condition, [a if a.ndim >= b.ndim else b for a, b in pairs])
-    return [backends.of(a).where(mask, a, b) for mask, (a, b) in zip(masks, pairs)]
-
-
-def _in_dtype_of(value: Any, other: Any, path: Path) -> Any:
-    """A Python number in the dtype of the array `other`, unless it is of a higher kind."""
-    if not (is_weak(value) and backends.is_array(other)):
-        return value
-    name = backends.dtype_name(other)
-    if backends.is_array(value):
-        is_float = dtypes.kind(name) == "f" and dtypes.kind(backends.dtype_name(value)) in "if"
-        return (
-            value.astype(other.dtype)
-            if is_float and backends.of(other) is backends.of(value)
-            else value
-        )
-    own = dtypes.kind(python_dtype(value))
-    holds = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}[own]
-    if dtypes.kind(name) not in holds and not (name == "bool" and own == "i" and value in (0, 1)):
-        return value
-    return backends.of(other).full((), fit_number(value, name, path, "The number"), other)

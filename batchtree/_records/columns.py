@@ -12,11 +12,10 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
 from .._ops.index import iterate_rows, select_rows
-from .._tree.kinds import MASKED, RAGGED
+from .._tree.kinds import MASKED, RAGGED, host_marker
 from .._tree.padding import Slots, Unpadded
 from .._tree.paths import PathLike, dotted, show, splits, unknown_path
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of
-from .._tree.tracing import concrete
 
 NONE = type(None)
 # Lists that contain themselves multiply at each level. Past this many items, that is checked for.
@@ -118,7 +117,7 @@ def unwrap_row(value: Any) -> Any:
         return value
     if shape_of(marker_of(value)):
         return list(iterate_rows(value))
-    marker = concrete(marker_of(value), "collate", "Use bt.stack.")
+    marker = host_marker(value, (), "collate", "Use bt.stack.")
     if not kind_of(value).holds_lists:
         return unwrap_row(value.values) if marker else None
     return list(iterate_rows(select_rows(value.values, slice(int(marker)))))

@@ -11,6 +11,7 @@ from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._ops.index import present_items, select_rows
 from .._tree.engine import flatten
+from .._tree.kinds import check_markers
 from .._tree.paths import show
 from .._tree.protocol import (
     Path,
@@ -57,6 +58,7 @@ def to_list(tree: Any, spec: Any = None) -> Any:
         [{'label': 0, 'tokens': [1, 2]}, {'label': None, 'tokens': [3]}]
     """
     tree = as_tree(tree)
+    check_markers(tree, "to_list", _INSTEAD)
     flat = flatten(tree)
     is_record = any([rank_of(leaf) == 0 for leaf in flat.leaves])
     if is_record:

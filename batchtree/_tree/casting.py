@@ -60,29 +60,55 @@ def cast_exactly(x: Array, name: str, path: Path, fix: str, name_of: NameOf | No
     rounds = source_kind in "fc" and kind in "fc"
     if backends.is_traced(x):
         promoted = dtypes.promote(source, name)
-        if not rounds and (promoted is None or backend.nearest_dtype(promoted) != name):
+        is_promotion = promoted is not None and backend.nearest_dtype(promoted) == name
+        # JAX's 32 bits turn some promotions between integers into casts that wrap.
+        if not (rounds or (is_promotion and (kind in "fc" or promoted == name))):
             raise untraceable(
                 f"{show(path)} has dtype {source}, and under tracing its values cannot be checked "
                 f"to fit {name}. Cast it yourself first."
             )
         return backend.astype(x, name)
-    before = backends.host(x)
+    before = np.asarray(on_host(x))
     with np.errstate(invalid="ignore", over="ignore"):
-        # Checked on the host, since inside jax.jit even a constant's cast is traced.
-        after = before.astype(name) if name in dtypes.NATIVE else backend.astype(x, name)
-    checked = backends.host(after)
-    if checked.dtype.kind == "V":
-        checked = checked.astype(np.float32)
-    changed = (
-        np.isfinite(before) & ~np.isfinite(checked) if rounds else ~same_values(before, checked)
-    )
+        changed = _out_of_range(before, name)
+        if not rounds:
+            # Checked on the host, since inside jax.jit even a constant's cast is traced.
+            after = before.astype(name) if name in dtypes.NATIVE else _rounded(before, name)
+            changed = changed | ~same_values(before, after)
     if changed.any():
         at = tuple(np.argwhere(changed)[0])
         where = f" in {name_of(int(at[0]))}" if name_of and at else ""
         raise ValueError(
             f"{show(path)} holds {before[at].item()!r}{where}, which {name} cannot represent. {fix}"
         )
-    return after if backend is backends.NUMPY else backend.astype(x, name)
+    return backend.astype(x, name)
+
+
+def on_host(x: Any) -> Array:
+    """The values of a concrete leaf, in a dtype of NumPy's own where they are floats."""
+    x = backends.host(x)
+    is_foreign_float = x.dtype.name in dtypes.FORMATS and x.dtype.name not in dtypes.NATIVE
+    return x.astype(np.float32) if is_foreign_float else x
+
+
+def _out_of_range(x: Array, name: str) -> Array:
+    """Where a float dtype would overflow, or lacks the infinity or NaN that `x` has."""
+    own = dtypes.FORMATS.get(name)
+    if own is None:
+        return np.zeros((), bool)
+    if x.dtype.kind == "c":
+        return _out_of_range(x.real, name) | _out_of_range(x.imag, name)
+    x = x.astype(np.result_type(x.dtype, np.float64))
+    is_below = x < own.low if own.low >= 0 else own.low - x >= own.margin
+    outside = (x - own.high >= own.margin) | is_below
+    return (outside & ~(np.isinf(x) & own.has_inf)) | (np.isnan(x) & (not own.has_nan))
+
+
+def _rounded(x: Array, name: str) -> Array:
+    """Integers at the precision of a float dtype."""
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    bits = dtypes.FORMATS[name].significant_bits if name in dtypes.FORMATS else 53
+    return np.ldexp(np.round(fraction * 2**bits), exponent - bits)
 
 
 def cast_like(x: Array, target: Array, path: Path) -> Array:
@@ -158,11 +184,6 @@ def number_beside(number: Any, like: Any, path: Path) -> Array:
     return backend.full((), fit_number(number, name, path, "The number"), like, name)
 
 
-def is_weak(x: Any) -> bool:
-    """Whether `x` is a Python number, or what jax.jit makes of one: a kind with no width."""
-    return is_python_number(x) or (backends.of(x).NAME == "jax" and x.ndim == 0 and x.weak_type)
-
-
 class ValueType(NamedTuple):
     """What the dtype rules need to know about a number or an array."""
 
@@ -195,6 +216,23 @@ def common_dtype(a: ValueType, b: ValueType) -> str | None:
     return dtypes.promote(a.dtype, b.dtype)
 
 
+def in_dtype_of(value: Any, other: Any, path: Path) -> Any:
+    """A weak value in the dtype of the array `other`, unless it is of a higher kind."""
+    own, theirs = type_of(value), type_of(other)
+    if not own.is_weak or theirs.backend is None or theirs.kind not in _KIND_RANKS:
+        return value
+    if own.backend is None:
+        is_flag = theirs.kind == "b" and own.kind == "i" and value in (0, 1)
+        if _KIND_RANKS[own.kind] > _KIND_RANKS[theirs.kind] and not is_flag:
+            return value
+        return theirs.backend.full((), fit_number(value, theirs.dtype, path, "The number"), other)
+    if theirs.kind != "f" or own.kind not in "if" or own.backend is not theirs.backend:
+        return value
+    if not backends.is_traced(value):
+        fit_number(value.item(), theirs.dtype, path, "The number")
+    return value.astype(other.dtype)
+
+
 def python_dtype(number: Any) -> str:
     if backends.is_symbolic(number):
         return "int64" if hasattr(type(number), "__index__") else "float64"
@@ -203,39 +241,59 @@ def python_dtype(number: Any) -> str:
     return "float64" if isinstance(number, float) else "complex128"
 
 
-def fit_number(number: Any, name: str, path: Path, role: str) -> Any:
-    """A Python number as the dtype will hold it, or an error. It reads no array, so it traces."""
+def fit_number(number: Any, name: str, path: Path, role: str, *, is_stored: bool = True) -> Any:
+    """A Python number as the dtype will hold it, or an error. It reads no array, so it traces.
+
+    The rule is that of `cast_exactly`. An operand is not stored, so an integer may round too.
+    """
     kind = dtypes.kind(name)
-    if isinstance(number, backends.PYTHON_NUMBERS) and kind == "c":
-        return complex(number)
-    if backends.is_symbolic(number) or (
-        kind == "f" and type(number) is float and backends.is_compiling()
-    ):
-        return number  # Looking at it would make a constant of it, and compile anew for each value.
+    if backends.is_symbolic(number):
+        return number
+    if kind == "c" and isinstance(number, backends.PYTHON_NUMBERS):
+        parts = (number.real, number.imag) if isinstance(number, complex) else (number, 0.0)
+        return complex(*[_fit_real(x, name, path, role, is_stored=is_stored) for x in parts])
+    if kind == "f" and isinstance(number, (int, float)):
+        return _fit_real(number, name, path, role, is_stored=is_stored)
     if isinstance(number, (int, float)):
-        low, high = dtypes.LIMITS.get(name, (-math.inf, math.inf))
-        if kind == "f":
-            if (isinstance(number, float) and not math.isfinite(number)) or low <= number <= high:
-                return float(number)
-        elif low <= number <= high and (isinstance(number, int) or number == int(number)):
+        low, high = dtypes.LIMITS[name]
+        if low <= number <= high and (isinstance(number, int) or number == int(number)):
             return bool(number) if kind == "b" else int(number)
-    raise ValueError(
+    raise _does_not_fit(number, name, path, role)
+
+
+def _fit_real(number: float, name: str, path: Path, role: str, *, is_stored: bool) -> float:
+    own = dtypes.FORMATS.get(name, dtypes.FORMATS["float64"])
+    # Only comparisons: under torch.compile, any other look would make a constant of the number.
+    if not own.low <= number <= own.high:
+        if isinstance(number, float) and not math.isfinite(number):
+            if own.has_inf if math.isinf(number) else own.has_nan:
+                return number
+        elif isinstance(number, float) or not is_stored:  # It may round to the limit.
+            if own.high < number < own.high + own.margin:
+                return float(own.high)
+            if own.low - own.margin < number < own.low < 0:
+                return float(own.low)
+        raise _does_not_fit(number, name, path, role)
+    if isinstance(number, float):
+        return number
+    size = abs(number)
+    if (
+        is_stored
+        and size > 2**own.significant_bits
+        and size // (size & -size) >> own.significant_bits
+    ):
+        raise ValueError(
+            f"{role} {number} would be rounded in {show(path)}, which has dtype {name}. Pass a "
+            "float, or give the field a wider dtype."
+        )
+    return float(number)
+
+
+def _does_not_fit(number: Any, name: str, path: Path, role: str) -> ValueError:
+    return ValueError(
         f"{role} {number!r} does not fit {show(path)}, which has dtype {name}. Use a value that "
         "the dtype can hold, or cast the field."
     )
-
-
-def exact_number(number: Any, name: str, path: Path) -> Any:
-    """`fit_number` for a number that is data, so that an integer must not even be rounded."""
-    fitted = fit_number(number, name, path, "The value")
-    if isinstance(number, int) and name in dtypes.SIGNIFICANT_BITS and number:
-        size = abs(number)
-        if size // (size & -size) >= 2 ** dtypes.SIGNIFICANT_BITS[name]:
-            raise ValueError(
-                f"The value {number} would be rounded in {show(path)}, which has dtype {name}. "
-                "Pass a float, or give the field a wider dtype."
-            )
-    return fitted
 
 
 def in_one_dtype(arrays: Sequence[Array], path: Path, name_of: NameOf) -> Sequence[Array]:

@@ -25,6 +25,7 @@ from .protocol import (
     kind_of,
     make_node,
     static_key,
+    static_value,
     with_children,
 )
 
@@ -275,7 +276,7 @@ def flatten_static(node: StaticNode) -> tuple[tuple[()], tuple[Any, ...]]:
 
 
 def unflatten_static(cls: type[Node], key: tuple[Any, ...], children: Iterable[Any]) -> Node:
-    return make_node(cls, ("value",), (key[1],))
+    return make_node(cls, ("value",), (static_value(key),))
 
 
 def node_functions(cls: type[Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -357,9 +358,9 @@ def add_registrar(registrar: Registrar) -> None:
     """Call `registrar` once for every node class, present and future."""
     with _lock:
         if registrar not in _registrars:
-            _registrars.append(registrar)
             for cls in _classes:
                 registrar(cls)
+            _registrars.append(registrar)  # Last, so that one that fails is not tried again.
 
 
 def node_classes() -> list[type[Node]]:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .engine import Place, flatten, map_leaves, places_of, shapes_of
+from .engine import Flat, Place, flatten, map_leaves, places_of, shapes_of
 from .padding import (
     broadcastable,
     byte_size,
@@ -17,23 +17,27 @@ from .padding import (
     leaf_for_markers,
     length_mask,
     present_in,
+    require_marker_dtype,
     resize_leaf,
 )
-from .paths import show
+from .paths import parts_of, show, unwrapped
 from .protocol import (
     PUBLIC,
     Path,
     Tree,
     WrapperNode,
+    children_of,
     in_words,
     is_leaf,
     kind_of,
     make_node,
     marker_of,
     rewrap,
+    with_children,
 )
-from .shapes import disagreement
-from .tracing import concrete
+from .shapes import disagreement, spare_axis_hint
+from .tracing import concrete, untraceable
+from .walks import pairing_key
 
 
 class Kind:
@@ -53,10 +57,6 @@ class Kind:
     precedence: ClassVar[int]
     #: Whether the marker and the values have the rows as their first axis.
     keeps_rows: ClassVar[bool] = True
-    #: The advice for an index or axis that reaches past the batch axes.
-    other_axes: ClassVar[str] = (
-        "Its other axes are not batch axes: work on its `.values`, or on `.dense()`."
-    )
 
     def make(self, values: Tree, marker: Any) -> Any:
         """A node, with no conversion or check."""
@@ -107,14 +107,17 @@ class Kind:
         """Whether the node comes from empty lists or None alone, so its item type is a guess."""
         raise NotImplementedError
 
+    def require_known_types(self, nodes: Sequence[Any], path: Path) -> None:
+        """Raise if a tracer hides whether a node is untyped, and a value could depend on it."""
+
     def adopt(self, tree: Tree, model: Any) -> Tree:
         """A tree of another kind as a node like `model`, or as it is if it cannot be one."""
         return tree
 
-    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
+    def align(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
         """The nodes with the same room for items, and with their markers in one library.
 
-        One that holds nothing takes the item type of the others.
+        With `retypes`, one that holds nothing takes the dtypes and shapes of the others.
         """
         raise NotImplementedError
 
@@ -165,21 +168,27 @@ class _RaggedKind(Kind):
         return (low if low < 0 else high, width) if low < 0 or high > width else None
 
     def is_untyped(self, node: Any) -> bool:
-        values, lengths = node.values, node.lengths
-        if not backends.is_array(values) or backends.dtype_name(values) != "float64":
-            return False
-        if rank_of(values) != rank_of(lengths) + 1:
+        if _scalar_dtype(node) != "float64":
             return False
         # `repad` may have given the empty lists a width.
-        return values.shape[-1] == 0 or not (
-            backends.is_traced(lengths) or backends.host(lengths).any()
-        )
+        is_known = not backends.is_traced(node.lengths)
+        return node.values.shape[-1] == 0 or (is_known and not backends.host(node.lengths).any())
 
-    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
+    def require_known_types(self, nodes: Sequence[Any], path: Path) -> None:
+        names = [_scalar_dtype(node) for node in nodes if max_len(node) > 0]
+        has_both = "float64" in names and ("int64" in names or "uint64" in names)
+        if has_both and any([backends.is_traced(node.lengths) for node in nodes]):
+            raise untraceable(
+                f"{show(path)} has lists of float64 and of 64-bit integers. Under tracing it "
+                "cannot be seen whether the first are all empty, or the integers would round. "
+                "Give all one dtype, as bt.collate does with a spec."
+            )
+
+    def align(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
         widths = [max_len(node) for node in nodes]
         width = max(widths)
-        untyped = [self.is_untyped(node) for node in nodes]
-        blank = [is_untyped or own == 0 for is_untyped, own in zip(untyped, widths)]
+        untyped = [retypes and self.is_untyped(node) for node in nodes]
+        blank = [is_untyped or (retypes and own == 0) for is_untyped, own in zip(untyped, widths)]
         if any([own != width for own in widths]):
             check_widening(nodes, width, path)
         typed = _typed_alike(nodes, untyped if all(blank) else blank)
@@ -207,7 +216,6 @@ class _MaskedKind(Kind):
     marker_dtype = "bool"
     holds_lists = False
     precedence = 0
-    other_axes = f'{Kind.other_axes} If a join made it, use missing="fill".'
 
     def item_shape(self, node: Any) -> Shape:
         return shape_of(node.valid)
@@ -227,14 +235,21 @@ class _MaskedKind(Kind):
         shape = shapes[0][: valid.ndim] if shapes else valid.shape
         return self.make(tree, backends.of(valid).full(shape, True, valid))
 
-    def align(self, nodes: Sequence[Any], path: Path) -> list[Any]:
-        return _typed_alike(nodes, [self.is_untyped(node) for node in nodes])
+    def align(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
+        return _typed_alike(nodes, [retypes and self.is_untyped(node) for node in nodes])
 
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
         valid = markers[0]
         for other in markers[1:]:
             valid = valid & other
         return valid
+
+    def join(
+        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array]
+    ) -> tuple[list[Tree], Array]:
+        rank = max([rank_of(node.valid) for node in nodes])
+        flags = [with_flags_to_rank(flatten(node), rank).leaves[-1] for node in nodes]
+        return [node.values for node in nodes], join_markers(flags)
 
 
 RAGGED, MASKED = _RaggedKind(), _MaskedKind()
@@ -257,6 +272,12 @@ def unsupported(kind: Kind, what: str, path: Path) -> TypeError:
     return TypeError(f"{show(path)} is a {kind.name}, which {what} cannot take.")
 
 
+def _scalar_dtype(node: RaggedNode) -> str | None:
+    """The dtype of the items, if they are single numbers."""
+    is_scalar = backends.is_array(node.values) and node.values.ndim == rank_of(node.lengths) + 1
+    return backends.dtype_name(node.values) if is_scalar else None
+
+
 def _typed_alike(nodes: Sequence[Any], blank: list[bool]) -> list[Any]:
     """The nodes with the markers' library of the first that is not blank; the blank, its type."""
     blank = [False] * len(nodes) if all(blank) else blank
@@ -264,20 +285,45 @@ def _typed_alike(nodes: Sequence[Any], blank: list[bool]) -> list[Any]:
     typed = []
     for node, is_blank in zip(nodes, blank):
         marker = backends.to_library_of(marker_of(node), marker_of(model))
-        values = _blank_values(model, shape_of(marker)) if is_blank else node.values
+        values = _blank_values(node, model) if is_blank else node.values
         typed.append(rewrap(node, values, marker))
     return typed
 
 
-def _blank_values(model: WrapperNode, batch_shape: Shape) -> Tree:
-    """Zeros like `model.values`, for another batch shape."""
-    rank = rank_of(marker_of(model))
+def _blank_values(node: WrapperNode, model: WrapperNode) -> Tree:
+    """Zeros like `model.values` in the place of `node.values`, whose own fields stay too."""
+    kind = kind_of(model)
+    rank, shape = rank_of(marker_of(model)), shape_of(marker_of(node))
+    sizes = (*shape, *kind.item_shape(model)[rank:])
 
-    def blank(leaf: Any) -> Array:
+    def blank(leaf: Any, skipped: int, lead: Shape) -> Array:
         leaf = backends.as_array(leaf)
-        return backends.of(leaf).full((*batch_shape, *leaf.shape[rank:]), None, leaf)
+        return backends.of(leaf).full((*lead, *leaf.shape[skipped:]), None, leaf)
 
-    return map_leaves(blank, model.values)
+    typed = map_leaves(lambda leaf: blank(leaf, rank, shape), model.values)
+    if children_of(unwrapped(node.values)) is None:
+        return typed
+    own = map_leaves(lambda leaf: blank(leaf, len(sizes), sizes), node.values)
+    return _with_fields_of(typed, own)
+
+
+def _with_fields_of(tree: Tree, other: Tree) -> Tree:
+    """`tree`, and at every depth the fields that only `other` has."""
+    if isinstance(tree, WrapperNode) and type(tree) is type(other):
+        if isinstance(tree, RaggedNode) and isinstance(other, RaggedNode):
+            other = rewrap(other, resized_values(other, max_len(tree)), marker_of(other))
+        return rewrap(tree, _with_fields_of(tree.values, other.values), marker_of(tree))
+    ours, theirs = children_of(unwrapped(tree)), children_of(unwrapped(other))
+    if ours is None or theirs is None:
+        return other if tree is None or (ours is None and theirs is not None) else tree
+    if isinstance(tree, MaskedNode):
+        return rewrap(tree, _with_fields_of(tree.values, other), tree.valid)
+    if isinstance(other, MaskedNode):
+        return _with_fields_of(tree, other.values)
+    if pairing_key(tree) != pairing_key(other):
+        return other  # The caller then says how they differ.
+    fields = {key: _with_fields_of(ours.get(key), child) for key, child in theirs.items()}
+    return with_children(tree, {**ours, **fields})
 
 
 def max_len(node: RaggedNode) -> int:
@@ -326,6 +372,29 @@ def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) 
             f"{a[at]} items on one side but {b[at]} on the other. Paired lengths must match."
         )
     return True
+
+
+def with_flags_to_rank(flat: Flat, rank: int) -> Flat:
+    """The same tree, in which each Masked has a flag for every place along `rank` axes.
+
+    `stack(..., missing="mask")` gives `[T, N]` steps one flag for each T: it is repeated.
+    """
+    if rank < 2 or MASKED not in flat.plan.kinds:
+        return flat
+    places, shapes, leaves = places_of(flat), shapes_of(flat), list(flat.leaves)
+    deep = [i for i, shape in enumerate(shapes) if len(shape) >= rank]
+    for j, place in enumerate(places):
+        if place.marks is MASKED and 0 < len(shapes[j]) < rank:
+            has_values = j > 0 and j in places[j - 1].under
+            models = [i for i in deep if j in places[i].under or not has_values]
+            if models and shapes[models[0]][: len(shapes[j])] == shapes[j]:
+                leaves[j] = _repeated(leaves[j], shapes[models[0]][:rank])
+    return Flat(leaves, flat.plan)
+
+
+def _repeated(valid: Array, shape: Shape) -> Array:
+    flags = valid[(..., *[None] * (len(shape) - valid.ndim))]
+    return backends.of(valid).broadcast_to(flags, shape) | False  # A copy, which can be written.
 
 
 def collapsed(node: MaskedNode) -> MaskedNode:
@@ -388,6 +457,7 @@ def check_new(node: WrapperNode) -> None:
             f"{show(('values', *place.path))} has "
             f"{'shape' if place.marks is None else 'batch shape'} {own}. "
             f"Give the values the shape [{', '.join([*map(str, needed), '...'])}]."
+            + ("" if kind.holds_lists else spare_axis_hint(shape_of(marker), own))
         )
     if kind.holds_lists and not backends.is_traced(marker):
         bad = kind.bad_value(node, backends.host(marker))
@@ -415,19 +485,28 @@ def fault_in(node: WrapperNode, limit: int | None = None) -> str | None:
     return None
 
 
-def checked_marker(node: WrapperNode, known: Array, path: Path) -> Array:
-    """`known`, the node's marker on the host, unless a raw tree_map has spoilt it."""
-    kind = kind_of(node)
-    if not kind.accepts(known.dtype.name):
-        what = "lengths" if kind.holds_lists else "flags"
-        raise TypeError(
-            f"{show(path)} has `{kind.marker_name}` {what} of dtype {known.dtype}, not "
-            f"{kind.marker_dtype}. Use bt.apply, not tree_map, to leave them alone."
-        )
+def host_marker(node: WrapperNode, path: Path, what: str, instead: str) -> Array:
+    """The node's marker on the host, checked: raw tree_map or a tracer may have spoilt it.
+
+    `what` needs its values, and `instead` is the advice if it is traced.
+    """
+    kind, marker = kind_of(node), marker_of(node)
+    require_marker_dtype(kind, marker, path)
+    known = concrete(marker, what, instead)
+    if _misfit(node) is not None:
+        raise ValueError(f"In {show(path)}, {fault_in(node)}. Keep the leading axes when you map.")
     bad = kind.bad_value(node, known)
     if bad is not None:
         raise ValueError(
             f"{show(path)} has a list of length {bad[0]}, but room for 0 to {bad[1]} items. Use "
-            "bt.apply, not tree_map, to leave lengths alone."
+            "bt.apply, not tree_map, to leave lengths alone, and keep traced ones in range."
         )
     return known
+
+
+def check_markers(tree: Tree, what: str, instead: str, path: Path = ()) -> None:
+    """`host_marker` for every wrapper in a tree."""
+    for inner, part in parts_of(tree, path) if flatten(tree).plan.kinds else ():
+        while isinstance(part, WrapperNode):
+            host_marker(part, inner, what, instead)
+            part = part.values

@@ -1,9 +1,11 @@
 """Padding: what fills it, which values are not padding, and making room for more."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +15,11 @@ from .._backends.dtypes import Array, Shape
 from .casting import cast_like, fit_number
 from .engine import Place, flatten, map_leaves, placed_leaves, places_of, rebuild
 from .paths import PathLike, all_paths, find, is_under, show, unknown_path
-from .protocol import Path, Tree, WrapperNode, kind_of, marker_of
+from .protocol import Path, Tree, WrapperNode, in_words, is_leaf, kind_of, marker_of
 from .tracing import concrete
+
+if TYPE_CHECKING:
+    from .kinds import Kind
 
 _MAX_PADDED_BYTES = 2 * 2**30
 _MIN_DATA_SHARE = 0.05
@@ -132,9 +137,21 @@ def broadcastable_to_each(mask: Array, leaves: Sequence[Array]) -> list[Array]:
     return [forms[key] for key in keys]
 
 
-def present_in(node: WrapperNode, outer: Array | None = None) -> Array:
+def require_marker_dtype(kind: Kind, marker: Any, path: Path) -> None:
+    """This reads no value, so every use of a marker can afford it."""
+    found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
+    if not kind.accepts(found):
+        what = f"`{kind.marker_name}`" if kind.holds_lists else f"`{kind.marker_name}` flags"
+        raise TypeError(
+            f"{show(path)} has {what} of dtype {found}, not {kind.marker_dtype}. Use bt.apply, "
+            "not tree_map, to leave them alone."
+        )
+
+
+def present_in(node: WrapperNode, outer: Array | None = None, path: Path = ()) -> Array:
     """Which of `node.values` are present, given which of the node's own rows are."""
     kind = kind_of(node)
+    require_marker_dtype(kind, marker_of(node), path)
     return kind.present(backends.as_array(marker_of(node)), kind.item_shape(node), outer)
 
 
@@ -154,6 +171,7 @@ class Presence:
         j = place.under[-1]
         if j not in self._masks:
             kind: Any = self._places[j].marks
+            require_marker_dtype(kind, self._leaves[j], self._places[j].path)
             below = shape_of(leaf) if place.marks is None else place.marks.batch_shape(leaf)
             self._masks[j] = kind.present(backends.as_array(self._leaves[j]), below, self.of(j))
         return self._masks[j]
@@ -182,6 +200,16 @@ def fill_absent(tree: Tree, fill: Fill, path: Path = ()) -> Tree:
         elif place.marks is not None and place.marks.keeps_rows:
             leaves[i] = keep_present(leaves[i], presence.of(i))
     return rebuild(flat, leaves)
+
+
+def ignoring_padding(fn: Callable[[list[Tree]], Tree], trees: Sequence[Tree]) -> Tree:
+    """`fn(trees)`, which may refuse a value. If that was mere padding, it gets zeros there."""
+    try:
+        return fn(list(trees))
+    except ValueError:
+        if not any([flatten(tree).plan.kinds for tree in trees]):
+            raise
+    return fn([fill_absent(tree, Fill(None)) for tree in trees])
 
 
 def filled_with_real_item(leaf: Array, present: Array) -> Array:
@@ -260,17 +288,17 @@ class Slots:
         self._parent: Slots | None = None
         self._counts: Array = None
 
-    def lists(self, lengths: Array) -> "Slots":
+    def lists(self, lengths: Array) -> Slots:
         return self._below(lengths, (int(lengths.max(initial=0)),))
 
-    def axis(self, size: int, count: int) -> "Slots":
+    def axis(self, size: int, count: int) -> Slots:
         """One level down into `count` lists that all have `size` items."""
         return self._below(np.full(count, size), (size,))
 
-    def options(self, valid: Array) -> "Slots":
+    def options(self, valid: Array) -> Slots:
         return self._below(valid, ())
 
-    def _below(self, counts: Array, axes: tuple[int, ...]) -> "Slots":
+    def _below(self, counts: Array, axes: tuple[int, ...]) -> Slots:
         child = Slots(0)
         child.shape, child._parent, child._counts = self.shape + axes, self, counts
         return child

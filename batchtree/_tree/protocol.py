@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
 
 if TYPE_CHECKING:
     from .kinds import Kind
@@ -145,11 +148,38 @@ def is_leaf(tree: Tree) -> bool:
     return tree is not None and not isinstance(tree, (Node, tuple, list, dict))
 
 
+class _ByText:
+    """A value with a NaN in it, which would not equal its own copy."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByText) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, (str, int)):
+        return False
+    if isinstance(value, (tuple, frozenset)):
+        return any([_has_nan(item) for item in value])
+    return isinstance(value, (Number, np.generic)) and bool(value != value)
+
+
 def static_key(value: Any) -> tuple[Any, ...]:
     """What a Static is compared by: type and value, inside tuples too."""
+    if _has_nan(value):
+        return (type(value), _ByText(value))
     if isinstance(value, tuple):
         return (type(value), value, tuple(static_key(item) for item in value))
     return (type(value), value)
+
+
+def static_value(key: tuple[Any, ...]) -> Any:
+    return key[1].value if isinstance(key[1], _ByText) else key[1]
 
 
 def in_words(tree: Tree) -> str:

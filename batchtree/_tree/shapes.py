@@ -80,7 +80,7 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
     if place.marks is not None:
         raise error(
             f"This needs {rank} batch axes, but {name_place(place)} has batch shape {shape}. "
-            f"{place.marks.other_axes}"
+            "Its other axes are not batch axes: work on its `.values`, or on `.dense()`."
         )
     raise error(
         f"This needs {rank} axes, but {name_place(place)} has shape {shape}. Use fewer axes, or "
@@ -93,6 +93,26 @@ def require_row_leaves(flat: Flat, what: str) -> None:
     if not flat.plan.keeps_rows:
         place = [place for place in places_of(flat) if not place.has_rows][-1]
         raise TypeError(f"{what} cannot take {name_place(place)}. Pad it first, with bt.repad.")
+
+
+def spare_axis_hint(flags: Shape, rows: Shape) -> str:
+    """The advice for flags of shape `[T, 1]`, as many environments and models give them."""
+    is_spare = len(flags) > 1 and flags[-1] == 1 and flags[:-1] == rows[: len(flags) - 1]
+    return " Drop the last axis of the flags, as with `flags[..., 0]`." if is_spare else ""
+
+
+def require_no_spare_axis(flat: Flat, flags: Shape, name: str, error: type[Exception]) -> None:
+    """Raise if flags fit the leaves only without a last axis of size 1."""
+    if len(flags) < 2 or flags[-1] != 1:
+        return
+    shapes = shapes_of(flat)
+    if all([shape[: len(flags) - 1] == flags[:-1] for shape in shapes]):
+        for place, shape in zip(places_of(flat), shapes):
+            if shape[: len(flags)] != flags:
+                raise error(
+                    f"{name} has shape {flags}, but {name_place(place)} has shape {shape}."
+                    f"{spare_axis_hint(flags, shape)}"
+                )
 
 
 def name_place(place: Place) -> str:

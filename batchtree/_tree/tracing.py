@@ -1,6 +1,7 @@
 """Work that needs an array's values, and what becomes of it under a tracer."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -32,7 +33,9 @@ def concrete(leaf: Any, what: str, instead: str) -> Array:
 
 def _compiler_may_be_watching() -> bool:
     # After a break, torch.compile may run one frame as it is and still trace those that it calls.
-    return backends.is_compiling() or "torch._dynamo" in sys.modules
+    return backends.is_compiling() or (
+        backends.TORCH is not None and "torch._dynamo" in sys.modules
+    )
 
 
 def may_break_graph(fn: Callable[P, R]) -> Callable[P, R]:
@@ -66,3 +69,13 @@ def breaks_graph(fn: Callable[P, R]) -> Callable[P, R]:
         return run(*args, **kwargs)
 
     return wrapper
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """A warning at the user's own line. torch.compile cannot trace one, so there it is left out."""
+    if backends.is_compiling():
+        return
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("batchtree."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -104,7 +104,7 @@ class Operands:
         self.items = items
 
 
-def lined_up(trees: list[Tree], zipper: Zip) -> tuple[Flat, list[Flat]]:
+def lined_up(trees: list[Tree], zipper: Zip, path: Path = ()) -> tuple[Flat, list[Flat]]:
     """The result's structure, and each tree's leaves in its order.
 
     `zipper` brings trees that differ to one structure, with `Operands` for its leaves.
@@ -113,7 +113,7 @@ def lined_up(trees: list[Tree], zipper: Zip) -> tuple[Flat, list[Flat]]:
     first = flats[0]
     for flat in flats:
         if flat is not first and not _pairs_leaf_by_leaf(first, flat):
-            first = flatten(zipper.run(trees))
+            first = flatten(zipper.run(trees, path))
             places_of(first)  # Now, as an operand that is None would not count as a leaf.
             sides = [[operands.items[i] for operands in first.leaves] for i in range(len(trees))]
             return first, [Flat(leaves, first.plan) for leaves in sides]
@@ -150,6 +150,7 @@ def aligned(kind: Kind, trees: Sequence[Tree], path: Path, name_of: NameOf) -> l
     model = next(tree for tree in trees if is_kind(tree, kind))
     nodes = [tree if is_kind(tree, kind) else kind.adopt(tree, model) for tree in trees]
     require_same_structure(nodes, path, name_of)
+    kind.require_known_types(nodes, path)
     return kind.align(nodes, path)
 
 

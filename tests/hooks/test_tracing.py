@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import batchtree as bt
 
@@ -362,3 +363,25 @@ def test_constants_inside_jit_are_still_checked_and_usable():
     assert (total.tolist(), packed.tolist()) == ([8, 7, 3, 11], [1, 2, 3, 4, 5])
     with pytest.raises(IndexError, match="7 is out of range"):
         jax.jit(lambda b: b[np.array([7])])(constant)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda fn, *args: make_fx(fn)(*args),
+        lambda fn, *args: make_fx(fn, pre_dispatch=True)(*args),
+        lambda fn, *args: torch.jit.trace(fn, args),
+    ],
+    ids=["make_fx", "pre_dispatch", "jit.trace"],
+)
+def test_a_recorded_graph_does_not_freeze_an_index(record):
+    x, first, second = torch.arange(4.0), torch.tensor([[0, 1]]), torch.tensor([[3, -2]])
+    graph = record(lambda x, i: bt.Batch(x=x)[i].x, x, first)
+    assert graph(x, second).tolist() == [[3, 2]]
+    graph = record(lambda x, i: bt.set_rows(x, i[0], x[:2] + 7), x, first)
+    assert graph(x, second).tolist() == [0, 1, 8, 7]
+    graph = record(lambda x, n: bt.reduce(bt.Ragged(x[None], n), "sum"), x, torch.tensor([2]))
+    assert graph(x, torch.tensor([4])).tolist() == [6]
+    with pytest.raises(TypeError, match="cannot be traced"):
+        record(lambda x, mask: bt.Batch(x=x)[mask].x, x, x > 1)

@@ -11,6 +11,7 @@ import torch
 import batchtree as bt
 from batchtree import Batch
 
+from ..samples import objects
 from ..trees import cases, convert, host, plain, rows_of
 from .helpers import DTYPES, float_tree
 
@@ -176,3 +177,11 @@ def test_numpy_warns_of_a_real_division_by_zero_and_not_of_one_in_the_padding():
     assert rows_of(1 / r) == [[1, 0.5], [0.25]]
     with pytest.warns(RuntimeWarning, match="divide by zero"):
         1 / (r - 1)
+
+
+def test_a_column_of_objects_stays_one():
+    b = bt.Batch(x=objects({"a": 1}, None))[:1]
+    for same in (bt.apply(lambda x: x, b), bt.apply(np.copy, b), bt.at("x", np.copy)(b)):
+        assert same.x.tolist() == [{"a": 1}]
+    parsed = bt.apply(np.vectorize(lambda text: {"n": int(text)}), bt.Batch(x=["1", "2"]))
+    assert parsed.x.n.tolist() == [1, 2]

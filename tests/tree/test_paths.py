@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 
@@ -31,3 +32,45 @@ def test_paths():
         _ = b.obss
     with pytest.raises(AttributeError, match=r"\['x'\]"):
         _ = bt.pad([{"x": [1]}]).x
+
+
+def calls_made(fn):
+    """How many Python and C calls `fn` makes, and how many lines it runs: a count, not a time."""
+    count = 0
+
+    def note(frame, event, argument):
+        nonlocal count
+        count += 1
+        return note
+
+    sys.settrace(note)
+    try:
+        fn()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+BY_PATHS = {
+    "select": lambda b, names: bt.select(b, *names),
+    "drop": lambda b, names: bt.drop(b, *names),
+    "rename": lambda b, names: bt.rename(b, {name: f"{name}_new" for name in names}),
+    "update": lambda b, names: bt.update(b, {name: b[name] for name in names}),
+    "partition": lambda b, names: bt.partition(b, names[::2]),
+    "apply": lambda b, names: bt.apply(abs, b, where=names),
+    "repad": lambda b, names: bt.repad(
+        b, length=dict.fromkeys(names, 3), fill=dict.fromkeys(names, 1)
+    ),
+    "cat": lambda b, names: bt.cat([b, {"g": {"other": [1]}}], fill=dict.fromkeys(names, 1)),
+    "reduce": lambda b, names: bt.reduce(b, "max", empty=dict.fromkeys(names, 1)),
+    "to_dict": lambda b, names: bt.to_dict(b, flat=True),
+}
+
+
+@pytest.mark.parametrize("name", BY_PATHS)
+def test_work_grows_in_step_with_the_paths_named(name):
+    def work(count):
+        b = bt.Batch(g={f"f{i}": bt.pad([[1]]) for i in range(count)})
+        return calls_made(lambda: BY_PATHS[name](b, [f"g.f{i}" for i in range(count)]))
+
+    assert work(200) < 4.2 * work(50)

@@ -1,0 +1,59 @@
+"""Torch's private functions, which tell how a tensor is being traced.
+
+Any release of torch may move one. Each then gives way to the answer that holds outside a tracer,
+so that eager work goes on.
+"""
+
+import contextlib
+import operator
+from typing import Any
+
+import torch
+
+
+def _found(name: str, otherwise: Any) -> Any:
+    try:
+        return operator.attrgetter(name)(torch)
+    except AttributeError:
+        return otherwise
+
+
+def _no(*args: Any) -> bool:
+    return False
+
+
+is_wrapped = _found("_C._functorch.is_functorch_wrapped_tensor", _no)
+without_transforms = _found("_C._DisableFuncTorch", contextlib.nullcontext)
+_is_grad_wrapper = _found("_C._functorch.is_gradtrackingtensor", _no)
+_unwrapped = _found("_C._functorch.get_unwrapped", None)
+_FAKE_TENSOR = _found("_subclasses.FakeTensor", ())
+_count_dispatch_modes = _found("_C._len_torch_dispatch_stack", _no)
+_is_jit_tracing = _found("_C._is_tracing", _no)
+_FX = _found("fx._symbolic_trace", None)
+_FORWARD_AD = _found("autograd.forward_ad", None)
+
+
+def without_grad_wrappers(x: Any) -> Any:
+    """torch.func.grad wraps tensors, but unlike vmap it leaves their values readable."""
+    while _unwrapped is not None and _is_grad_wrapper(x):
+        x = _unwrapped(x)
+    return x
+
+
+def is_fake(x: Any) -> bool:
+    return isinstance(x, _FAKE_TENSOR)
+
+
+def is_recording() -> bool:
+    """Whether export, make_fx or jit.trace is making a graph, which would freeze a value read."""
+    if getattr(_FX, "_is_fx_tracing_flag", False) or _is_jit_tracing():
+        return True
+    return bool(_count_dispatch_modes() > 0 and torch.compiler.is_compiling())
+
+
+def is_in_forward_mode() -> bool:
+    return bool(getattr(_FORWARD_AD, "_current_level", 0) >= 0)
+
+
+def break_graph(reason: str) -> None:
+    torch._dynamo.graph_break(msg=reason)

@@ -1,0 +1,272 @@
+"""`where`: choosing between two trees, row by row or item by item."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import rank_of, shape_of
+from .._backends.dtypes import Array, Shape
+from .._tree.casting import (
+    NameOf,
+    in_dtype_of,
+    in_one_dtype,
+    in_one_library,
+    is_python_number,
+    number_beside,
+)
+from .._tree.engine import Flat, flatten, places_of, rebuild, shapes_of, traits_of
+from .._tree.kinds import MASKED, Kind, MaskedNode, collapsed, with_flags_to_rank
+from .._tree.padding import broadcastable_to_each, ignoring_padding, leaf_for_markers, present_in
+from .._tree.paths import show
+from .._tree.protocol import (
+    Node,
+    Path,
+    Tree,
+    WrapperNode,
+    children_of,
+    in_words,
+    is_leaf,
+    kind_of,
+    marker_of,
+    rewrap,
+    with_children,
+)
+from .._tree.shapes import require_row_leaves, shared_shape, spare_axis_hint
+from .._tree.tracing import may_break_graph, warn
+from .._tree.walks import (
+    Operands,
+    RowsOrRecord,
+    Zip,
+    aligned,
+    is_kind,
+    leading_kind,
+    lined_up,
+    map_tree,
+    model_container,
+    paired_children,
+    require_same_structure,
+)
+from .arithmetic import ONE_BOOL
+from .coerce import as_tree
+from .map import in_each_field, is_per_list, per_list_hint, with_one_batch_shape
+
+
+@may_break_graph
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """The rows of `a` where `condition` is true, and those of `b` elsewhere.
+
+    With a Ragged condition it chooses item by item. Each side is then lists of the same lengths,
+    an array of the padded shape, one value for each list (`x[:, None]`), or one item or number.
+    Where a Masked condition is absent, so is the result.
+
+    Args:
+        condition: Booleans over the leading axes, or a Ragged or Masked of booleans.
+        a: A tree with rows, or one record or number to use for every row.
+        b: Likewise. At least one of the two has rows, unless `condition` is a Ragged.
+
+    Examples:
+        >>> state, fresh = bt.Batch(t=[5, 6, 7]), bt.record(t=0)
+        >>> bt.where(np.array([False, True, False]), fresh, state).t
+        array([5, 0, 7])
+        >>> tokens = bt.pad([[4, 9, 5], [9]])
+        >>> bt.to_list(bt.where(tokens == 9, -100, tokens))
+        [[4, -100, 5], [-100]]
+    """
+    sides = [as_tree(a), as_tree(b)]
+    if type(condition) is bool:
+        if any([kind.holds_lists for side in sides for kind in flatten(side).plan.kinds]):
+            warn(f"`condition` is the single value {condition}. {ONE_BOOL}")
+    elif isinstance(condition, WrapperNode):
+        return ignoring_padding(lambda trees: _by_item(trees, (), None, []), [condition, *sides])
+    if not isinstance(condition, Node) and not backends.is_array(condition):
+        condition = backends.to_library_of(condition, leaf_for_markers(tuple(sides)))
+    return ignoring_padding(lambda trees: _by_row(condition, trees, (), []), sides)
+
+
+def _by_item(trees: list[Tree], path: Path, present: Array | None, list_axes: list[int]) -> Tree:
+    """`where` for the condition and both sides, once the wrappers that they share are off."""
+    condition, *sides = trees
+    if not isinstance(condition, WrapperNode):
+        return _by_row(condition, sides, path, list_axes)
+    if isinstance(condition, MaskedNode) and not isinstance(condition.values, WrapperNode):
+        if condition.values is None:
+            return condition
+        chosen = _by_row(condition.values, sides, path, list_axes)
+        return collapsed(rewrap(condition, chosen, condition.valid))
+    rank = len(kind_of(condition).batch_shape(marker_of(condition)))
+    outer = [tree if _is_wrapper_within(tree, rank) else None for tree in trees]
+    models = [x for x in sides if children_of(x) is not None and flatten(x).plan.kinds]
+    if models and outer[1] is None and outer[2] is None:  # Each field holds its own lists.
+        sides = [in_each_field(side, models[0]) for side in sides]
+        require_same_structure(sides, path, _name_side)
+        fields = {
+            key: _by_item([condition, *pair], (*path, key), present, list_axes)
+            for key, pair in paired_children(sides, path, _name_side).items()
+        }
+        return with_children(model_container(sides), fields)
+    kind = leading_kind(outer) or kind_of(condition)
+    members = [i for i, tree in enumerate(outer) if is_kind(tree, kind)]
+    nodes = with_one_batch_shape([trees[i] for i in members], path)
+    nodes, inner = kind.align(nodes, path, retypes=False), list(trees)
+    marker = kind.pair([marker_of(node) for node in nodes], present, path)
+    for i, node in zip(members, nodes):
+        inner[i] = node.values
+    if not kind.holds_lists and any([node.values is None for node in nodes]):
+        return rewrap(nodes[0], None, marker)
+    present = present_in(rewrap(nodes[0], nodes[0].values, marker), present, path)
+    list_axes = [*list_axes, present.ndim - 1] if kind.holds_lists else list_axes
+    return rewrap(nodes[0], _by_item(inner, path, present, list_axes), marker)
+
+
+def _is_wrapper_within(tree: Tree, rank: int) -> bool:
+    """Whether `tree` is a wrapper of at most `rank` batch axes."""
+    return isinstance(tree, WrapperNode) and len(kind_of(tree).batch_shape(marker_of(tree))) <= rank
+
+
+def _by_row(condition: Any, sides: list[Tree], path: Path, list_axes: list[int]) -> Tree:
+    """`where` for an array of booleans. Of its axes, `list_axes` run along lists."""
+    name = backends.dtype_name(condition) if is_leaf(condition) else None
+    if name != "bool":
+        got = (
+            f"dtype {name}. Compare it: `x != 0`"
+            if name
+            else f"{in_words(condition)}. Pass a field"
+        )
+        raise TypeError(f"`condition` must hold booleans, got {got}.")
+    condition = backends.as_array(condition)
+    rows = shape_of(condition)
+    if any([is_leaf(side) for side in sides]):
+        sides = [_for_each_field(x, other, path, list_axes) for x, other in (sides, sides[::-1])]
+    if len(rows) > 1:
+        sides = [_with_flag_for_each_row(side, rows) for side in sides]
+    flat, (left, right) = lined_up(sides, _Sides(sides, rows, list_axes), path)
+    require_row_leaves(flat, "where")
+    if list_axes:
+        pairs = zip(left.leaves, right.leaves, places_of(flat))
+        both = [_along_lists(a, b, condition, list_axes, (*path, *at.path)) for a, b, at in pairs]
+        left, right = [Flat([pair[i] for pair in both], flat.plan) for i in range(2)]
+    return rebuild(flat, _chosen(condition, left, right, path, list_axes))
+
+
+def _for_each_field(value: Tree, other: Tree, path: Path, list_axes: list[int]) -> Tree:
+    """A number (inside lists, any array) as a record like `other`. A tree stays as it is."""
+    if not is_leaf(value) or (rank_of(value) > 0 and not list_axes):
+        return value
+
+    def for_leaf(leaf: Any, path: Path) -> Any:
+        # A NumPy scalar is a number, and goes with any library.
+        is_foreign = isinstance(value, np.number) and backends.of(leaf) is not backends.NUMPY
+        return value.item() if is_foreign else value
+
+    def for_wrapper(node: WrapperNode, path: Path) -> Tree:
+        if kind_of(node).holds_lists:
+            raise TypeError(
+                f"{show(path)} is a {kind_of(node).name}, so a number cannot stand for its rows. "
+                "Empty them with bt.clear(tree, condition), or pass a record."
+            )
+        return (
+            value if node.values is None else _for_each_field(value, node.values, path, list_axes)
+        )
+
+    return map_tree(other, path, wrapper=for_wrapper, leaf=for_leaf)
+
+
+def _with_flag_for_each_row(side: Tree, rows: Shape) -> Tree:
+    flat = flatten(side)
+    deeper = with_flags_to_rank(flat, len(rows))
+    has_rows = deeper is not flat and all([x[: len(rows)] == rows for x in shapes_of(deeper)])
+    return rebuild(flat, deeper.leaves) if has_rows else side
+
+
+def _name_side(i: int) -> str:
+    return "`b`" if i else "`a`"
+
+
+class _Sides(Zip):
+    """Lines up the two sides."""
+
+    def __init__(self, sides: list[Tree], rows: Shape, list_axes: list[int]) -> None:
+        self.sides = sides
+        self.rows = rows
+        self.list_axes = list_axes
+
+    def names(self, context: None) -> NameOf:
+        return _name_side
+
+    def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
+        given = [self._as_record(i, trees) for i in range(2)] if kind is MASKED else trees
+        nodes = aligned(kind, given, path, _name_side)
+        markers = [marker_of(node) for node in nodes]
+        if kind is MASKED:  # A plain side may be a record, so one flag stands for any rows.
+            markers = [m if is_kind(x, kind) else x is not None for m, x in zip(markers, trees)]
+        return rewrap(nodes[0], self.run([node.values for node in nodes], path), Operands(markers))
+
+    def _as_record(self, i: int, trees: list[Tree]) -> Tree:
+        """A record's plain field as a Masked, so that one with no values gets its item's shape."""
+        other = trees[1 - i]
+        if is_kind(trees[i], MASKED) or self._has_rows(i) or not self._has_rows(1 - i):
+            return trees[i]
+        valid = backends.as_array(other.valid)
+        return MASKED.make(
+            trees[i], backends.of(valid).full(valid.shape[len(self.rows) :], True, valid)
+        )
+
+    def _has_rows(self, i: int) -> bool:
+        lead = shared_shape(self.sides[i])[: len(self.rows)]
+        return lead == self.rows or is_per_list(lead, self.rows, self.rows, self.list_axes)
+
+
+def _along_lists(a: Any, b: Any, condition: Array, list_axes: list[int], path: Path) -> list[Any]:
+    """Both leaves with the condition's axes, where they hold one value a list, or both one item."""
+    rows, pair = shape_of(condition), [a, b]
+    for i, x in enumerate(pair):
+        shape, other = shape_of(x), shape_of(pair[1 - i])
+        if is_per_list(shape[: len(rows)], rows, rows, list_axes):
+            full = (*rows, *other[len(rows) :])
+            is_alike = is_per_list(shape, full, rows, list_axes)
+            pair[i] = backends.of(x).broadcast_to(
+                x, full if is_alike else (*rows, *shape[len(rows) :])
+            )
+    if rank_of(pair[0]) == rank_of(pair[1]) == 0:
+        i = int(is_python_number(pair[0]))  # The other may then stay a number, with no width.
+        x = number_beside(pair[i], condition, path) if is_python_number(pair[i]) else pair[i]
+        pair[i] = backends.of(x).broadcast_to(backends.as_array(x), rows)
+    return pair
+
+
+def _chosen(
+    condition: Array, left: Flat, right: Flat, at: Path, list_axes: list[int]
+) -> list[Array]:
+    """The leaves of `where`. No side may be rows in one field and a record in another."""
+    rows, pairs = shape_of(condition), []
+    roles = [RowsOrRecord(_name_side(i)) for i in range(2)]
+    are_alike = shapes_of(left) == shapes_of(right)
+    is_known = not backends.is_compiling() and traits_of(left)[0] is not None
+    have_one_type = is_known and traits_of(left) == traits_of(right)
+    for a, b, *shapes, place in zip(
+        left.leaves, right.leaves, shapes_of(left), shapes_of(right), places_of(left)
+    ):
+        path = (*at, *place.path) if at else place.path
+        full, other = shapes if len(shapes[0]) >= len(shapes[1]) else shapes[::-1]
+        if place.marks is MASKED and len(full) == 0:
+            like = backends.as_array(a if backends.is_array(a) else b)
+            flags = backends.of(like).broadcast_to(backends.to_library_of(a, like), rows)
+            pairs.append((flags, backends.to_library_of(b, like)))
+            continue
+        if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
+            hint = per_list_hint(other, full, list_axes) or spare_axis_hint(rows, full)
+            raise ValueError(
+                f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
+                f"condition of shape {rows}. Give one side the condition's rows, and the other "
+                f"the same shape or that of one row.{hint}"
+            )
+        for role, shape in () if are_alike else zip(roles, shapes):
+            if len(shape) > 0:
+                role.note(shape == full, path)
+        if not have_one_type:
+            sides = [in_dtype_of(a, b, path), in_dtype_of(b, a, path)]
+            a, b = in_one_dtype(in_one_library(sides, path, _name_side), path, _name_side)
+        pairs.append((a, b))
+    masks = broadcastable_to_each(condition, [a if a.ndim >= b.ndim else b for a, b in pairs])
+    return [backends.of(a).where(mask, a, b) for mask, (a, b) in zip(masks, pairs)]

@@ -1,0 +1,41 @@
+"""A framework that has moved what we use must not stop the user's import, nor eager work."""
+
+import pytest
+
+from ..processes import run_code
+
+EAGER_WORK = """
+    class Step(bt.TypedBatch):
+        x: object
+    b = convert(Step(x=bt.pad([[1.0, 2.0], [3.0]])))
+    print(bt.to_list(bt.cat([b[[1]], b * 2])), bt.reduce(b.x, "max").tolist(), "Ragged" in repr(b))
+"""
+RESULT = "[{'x': [3.0]}, {'x': [2.0, 4.0]}, {'x': [6.0]}] [2.0, 3.0] True\n"
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_hook_that_fails_warns_and_the_import_goes_on(library):
+    start = f"""
+    import sys, warnings
+    import batchtree as bt
+    sys.modules["batchtree._hooks.{library}_hooks"] = None  # Importing it now fails.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        import {library}
+    print(sum("could not register" in str(warning.message) for warning in caught))
+    convert = bt.to_{library}"""
+    assert run_code(start + EAGER_WORK) == f"1\n{RESULT}"
+
+
+def test_eager_work_needs_no_private_function_of_torch():
+    start = """
+    import warnings
+    import torch
+    warnings.simplefilter("ignore")
+    functorch = torch._C._functorch
+    del functorch.is_functorch_wrapped_tensor, functorch.is_gradtrackingtensor
+    del torch._C._DisableFuncTorch, torch._C._len_torch_dispatch_stack, torch._subclasses
+    del torch.utils._pytree.register_pytree_node, torch.autograd.forward_ad._current_level
+    import batchtree as bt
+    convert = bt.to_torch"""
+    assert run_code(start + EAGER_WORK) == RESULT

@@ -1,0 +1,76 @@
+"""`where` with a Ragged or Masked condition."""
+
+import numpy as np
+import pytest
+
+import batchtree as bt
+
+from ..trees import cases, convert, plain, random_schema, random_tree, rows_of
+
+
+@cases(24)
+def test_where_by_item_equals_python(rng, library):
+    schema, lengths = random_schema(rng, depth=2), rng.integers(4, size=(3, 2))
+    present = np.arange(3) < lengths[..., None]
+    a, b = (
+        bt.Ragged(random_tree(rng, schema, (3, 2, 3), library, present), convert(lengths, library))
+        for _ in range(2)
+    )
+    flags, item = rng.random((3, 2, 5)) < 0.5, random_tree(rng, schema, (), library)
+    condition = bt.Ragged(convert(flags, library), convert(lengths, library))
+    left, right = plain(a, (3, 2)), plain(b, (3, 2))
+
+    def expected(other):
+        return [
+            [
+                [x if flags[i, j, k] else other(i, j, k) for k, x in enumerate(left[i][j])]
+                for j in range(2)
+            ]
+            for i in range(3)
+        ]
+
+    assert plain(bt.where(condition, a, b), (3, 2)) == expected(lambda i, j, k: right[i][j][k])
+    assert plain(bt.where(condition, a, item), (3, 2)) == expected(lambda i, j, k: plain(item))
+
+
+def test_each_side_may_be_a_number_a_column_or_padded(to):
+    tokens = to(bt.pad([[4, 9, 5], [9], []]))
+    is_nine, per_list = tokens == 9, to(np.array([10, 20, 30]))
+    assert rows_of(bt.where(is_nine, -100, tokens)) == [[4, -100, 5], [-100], []]
+    assert bt.where(is_nine, -100, tokens).values.dtype == tokens.values.dtype
+    assert rows_of(bt.where(is_nine, 1, 0.5)) == [[0.5, 1, 0.5], [1], []]
+    assert rows_of(bt.where(is_nine, per_list[:, None], 0)) == [[0, 10, 0], [20], []]
+    assert rows_of(bt.where(is_nine, tokens, per_list[:, None])) == [[10, 9, 10], [9], []]
+    assert rows_of(bt.where(is_nine, tokens.values * 2, tokens)) == [[4, 18, 5], [18], []]
+    with pytest.raises(ValueError, match=r"add `\[:, None\]`"):
+        bt.where(is_nine, per_list, tokens)
+    with pytest.raises(ValueError, match="row 0 has 3 items on one side but 0"):
+        bt.where(is_nine, tokens[::-1], 0)
+    with pytest.raises(TypeError, match="must hold booleans"):
+        bt.where(tokens, 1, 0)
+
+
+def test_the_sides_may_hold_records_inner_lists_or_several_fields(to):
+    b = to(bt.collate([{"t": [1, 2], "p": [0.5, 0.25]}, {"t": [3], "p": [0.75]}]))
+    assert rows_of(bt.where(b.t > 1, b, 0)) == [
+        {"t": [0, 2], "p": [0, 0.25]},
+        {"t": [3], "p": [0.75]},
+    ]
+    boxes = to(bt.collate([[{"s": 1, "l": 5}, {"s": 2}]]))
+    assert rows_of(bt.where(boxes["s"] > 1, 0, boxes)) == [[{"s": 1, "l": 5}, {"s": 0, "l": 0}]]
+    nested = to(bt.collate([[[1, 2], []], [[3]]]))
+    assert rows_of(bt.where(nested > 1, nested, -1)) == [[[-1, 2], []], [[3]]]
+    points = to(bt.pad([np.ones((2, 3))]))
+    assert rows_of(bt.where(to(bt.pad([[True, False]])), points, 0)) == [[[1] * 3, [0] * 3]]
+
+
+def test_where_the_condition_is_absent_so_is_the_result(to):
+    m, lists = to(bt.collate([1, None, 3])), to(bt.collate([[1, None, 3], None]))
+    assert rows_of(bt.where(m > 1, m, 0)) == [0, None, 3]
+    assert rows_of(bt.where(lists > 1, lists, 0)) == [[0, None, 3], None]
+    assert rows_of(bt.where(to(bt.collate([None])) > 1, 1, 0)) == [None]
+
+
+def test_empty_lists_have_no_say_in_a_choice_by_item(to):
+    empty = to(bt.pad([[], []]))
+    assert rows_of(bt.where(empty > 0, bt.repad(empty, length=3), 1)) == [[], []]
