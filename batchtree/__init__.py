@@ -2,7 +2,7 @@
 
 from sys import modules as _modules
 
-from . import distributed
+from . import distributed, lists
 from ._arrow import from_arrow, to_arrow
 from ._describe import describe
 from ._files import load, save
@@ -23,6 +23,7 @@ from ._ops.fields import (
     to_dict,
     update,
 )
+from ._ops.group import bucket, group
 from ._ops.index import index, reshape, swapaxes
 from ._ops.join import MissingFieldWarning, cat, stack
 from ._ops.map import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tree_unflatten
@@ -48,6 +49,7 @@ __all__ = [
     "allocate",
     "apply",
     "at",
+    "bucket",
     "cat",
     "check",
     "chunk",
@@ -60,10 +62,12 @@ __all__ = [
     "drop",
     "equal",
     "from_arrow",
+    "group",
     "index",
     "is_empty",
     "is_numeric",
     "isnull",
+    "lists",
     "load",
     "merge",
     "pack",

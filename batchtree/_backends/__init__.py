@@ -61,8 +61,14 @@ class Backend(Protocol):
     def zero_outside(self, mask: Array, x: Array) -> Array:
         """`where(mask, x, 0)`, in the dtype of `x`. NaN and gradients are stopped too."""
 
-    def reduce(self, op: str, x: Array, axis: int) -> Array:
-        """One of "sum", "max", "min", "any" and "cumsum" along an axis."""
+    def reduce(self, op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
+        """One of "sum", "mean", "max", "min", "any" and, along one axis, "cumsum"."""
+
+    def argsort(self, x: Array) -> Array:
+        """The stable order along the last axis, with NaN last."""
+
+    def true_first(self, mask: Array) -> Array:
+        """Along the last axis, the true positions in order, and then any positions."""
 
     def take_along(self, x: Array, positions: Array, axis: int, /) -> Array: ...
 

@@ -22,7 +22,6 @@ detach = jax.lax.stop_gradient
 dtype_name = numpy_backend.dtype_name
 working_dtype = numpy_backend.working_dtype
 as_operand = numpy_backend.as_operand
-reduce = numpy_backend.reduce
 index = operator.getitem
 
 
@@ -80,6 +79,18 @@ def length_mask(lengths: Array, width: int) -> Array:
 
 def zero_outside(mask: Array, x: Array) -> Array:
     return jnp.where(mask, x, full((), None, x))
+
+
+def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
+    return getattr(x, op)(axis)
+
+
+def argsort(x: Array) -> Array:
+    return jnp.argsort(x, -1, stable=True)
+
+
+def true_first(mask: Array) -> Array:
+    return argsort(~mask)
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:

@@ -103,8 +103,18 @@ def zero_outside(mask: Array, x: Array) -> Array:
     return np.where(mask, x, full((), None, x))
 
 
-def reduce(op: str, x: Array, axis: int) -> Array:
+def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
+    if op == "cumsum" and x.dtype == np.float32:  # NumPy's own would drift: it adds one by one.
+        return x.cumsum(axis, np.float64).astype(x.dtype)
     return getattr(x, op)(axis)
+
+
+def argsort(x: Array) -> Array:
+    return np.argsort(x, -1, stable=True)
+
+
+def true_first(mask: Array) -> Array:
+    return argsort(~mask)
 
 
 def index(x: Array, parts: tuple[Any, ...]) -> Array:

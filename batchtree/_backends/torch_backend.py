@@ -207,10 +207,22 @@ def zero_outside(mask: Array, x: Array) -> Array:
     return where(mask, x, full((), None, x))
 
 
-def reduce(op: str, x: Array, axis: int) -> Array:
+def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
     if op in ("max", "min"):
         return x.amax(axis) if op == "max" else x.amin(axis)
     return getattr(x, op)(axis)
+
+
+def argsort(x: Array) -> Array:
+    return x.argsort(dim=-1, stable=True)
+
+
+def true_first(mask: Array) -> Array:
+    # Several times faster than a sort. Every false place writes to one more, which is cut off.
+    places = mask.cumsum(-1) * mask
+    steps = torch.arange(mask.shape[-1], device=mask.device).expand(places.shape)
+    slots = places.new_zeros((*mask.shape[:-1], mask.shape[-1] + 1))
+    return slots.scatter(-1, places, steps)[..., 1:]
 
 
 def take_along(x: Array, positions: Array, axis: int) -> Array:

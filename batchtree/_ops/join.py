@@ -30,7 +30,16 @@ from .._tree.protocol import (
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
 from .._tree.tracing import may_break_graph, warn
-from .._tree.walks import ABSENT, DROPPED, Zip, aligned, name_input
+from .._tree.walks import (
+    ABSENT,
+    DROPPED,
+    Zip,
+    aligned,
+    mismatch,
+    name_input,
+    paired_children,
+    pairing_key,
+)
 from .coerce import (
     as_inputs,
     as_tree,
@@ -380,3 +389,20 @@ class MissingFields:
 
 def _holds_static(tree: Tree) -> bool:
     return any([isinstance(unwrapped(part), StaticNode) for _, part in parts_of(tree)])
+
+
+def require_same_fields(named: dict[str, Tree], path: Path) -> None:
+    """Raise where `cat` would offer to fill. It explains other differences itself."""
+    absent = [name for name, tree in named.items() if tree is None]
+    present = [name for name in named if name not in absent]
+    if absent and present:
+        raise mismatch(path, named[present[0]], present[0], None, absent[0])
+    # Empty lists and absent values may have no type, and so no fields to compare.
+    inner = {name: unwrapped(tree) for name, tree in named.items()}
+    names = [name for name, tree in inner.items() if children_of(tree) is not None]
+    containers = [inner[name] for name in names]
+    if len(containers) > 1 and all(
+        [pairing_key(x) == pairing_key(containers[0]) for x in containers]
+    ):
+        for key, children in paired_children(containers, path, names.__getitem__).items():
+            require_same_fields(dict(zip(names, children)), (*path, key))

@@ -287,7 +287,7 @@ def in_each_field(value: Tree, model: Tree) -> Tree:
     return with_children(model, dict.fromkeys(children_of(model) or {}, value))
 
 
-def with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[WrapperNode]:
+def with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[Any]:
     """The nodes with a record among them broadcast to the others' batch shape."""
     shapes = [kind_of(node).batch_shape(marker_of(node)) for node in nodes]
     widest = shapes[[len(shape) for shape in shapes].index(max([len(s) for s in shapes]))]

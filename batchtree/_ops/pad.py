@@ -91,7 +91,7 @@ def pad(
         packed = as_tree([x for item in trees for x in item])
     elif packed is None:
         packed = join(trees, stacking=False, name_of=lambda i: f"item {i}")
-    ragged = padded(
+    ragged = ragged_from_rows(
         packed, lengths, padded_width(limit, multiple_of), fill, is_limited=length is None
     )
     return select_rows(ragged, 0) if is_single else ragged
@@ -126,7 +126,9 @@ def too_long(path: Path, what: str, width: int, fix: str = "pass truncate=True")
     )
 
 
-def padded(packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: bool) -> Ragged:
+def ragged_from_rows(
+    packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: bool
+) -> Ragged:
     """A Ragged from rows that lie end to end, and the lengths of their lists."""
     if isinstance(lengths, list) and not backends.is_compiling():
         lengths = np.array(lengths, np.int64)
@@ -256,7 +258,7 @@ class _Resizer:
 _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced function."
 
 
-def _require_ragged(r: Any, function: str) -> RaggedNode:
+def require_ragged(r: Any, function: str) -> RaggedNode:
     if not isinstance(r, RaggedNode):
         fix = "Pass the field that is one, or make one with bt.pad."
         if isinstance(r, MaskedNode):
@@ -275,7 +277,7 @@ def unpad(r: Ragged) -> Any:
         >>> bt.unpad(bt.pad([[1, 2], [3]]))
         [array([1, 2]), array([3])]
     """
-    node = _require_ragged(r, "unpad")
+    node = require_ragged(r, "unpad")
     lengths = host_marker(node, (), "unpad", _INSTEAD)
     if lengths.ndim:
         length_of(flatten(node))
@@ -301,7 +303,7 @@ def pack(r: Ragged) -> tuple[Any, Any]:
         >>> bt.pack(bt.pad([[1, 2], [], [3]]))
         (array([1, 2, 3]), array([0, 2, 2, 3]))
     """
-    node = _require_ragged(r, "pack")
+    node = require_ragged(r, "pack")
     lengths = host_marker(node, (), "pack", _INSTEAD)
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     return present_items(node, lengths), backends.to_library_of(offsets, node.lengths)
@@ -331,7 +333,7 @@ def unpack(values: Any, offsets: Any) -> Ragged:
             f"{ends[0]} to {ends[-1]}{falls}. Pass 0 "
             "and then the end of each list."
         )
-    return padded(tree, lengths, int(lengths.max(initial=0)), 0, is_limited=True)
+    return ragged_from_rows(tree, lengths, int(lengths.max(initial=0)), 0, is_limited=True)
 
 
 @may_break_graph
@@ -372,7 +374,7 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     if longest > width:
         raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
     packed = select_rows(tree, is_kept.T.nonzero()[::-1])
-    return padded(packed, lengths, width, 0, is_limited=length is None)
+    return ragged_from_rows(packed, lengths, width, 0, is_limited=length is None)
 
 
 def _flags(flags: Any, name: str) -> Array:

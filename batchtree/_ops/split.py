@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -140,15 +140,20 @@ def _permutation(tree: Tree, rng: Any) -> Array:
             "Shuffling draws on the host, so it cannot be traced. Draw a permutation yourself, "
             "and index with it."
         )
+    return permuter(rng)(rows)
+
+
+def permuter(rng: Any) -> Callable[[int], Array]:
+    """A function that draws a permutation of a given size from `rng`, a new one each time."""
     if backends.TORCH is not None and backends.TORCH.is_generator(rng):
-        return backends.TORCH.permutation(rows, rng)
+        return partial(backends.TORCH.permutation, rng=rng)
     is_seed = isinstance(rng, (int, np.integer)) and not isinstance(rng, bool) and rng >= 0
     if not (is_seed or isinstance(rng, np.random.Generator)):
         raise TypeError(
             f"`rng` must be a seed from 0 up, or a NumPy or torch Generator; got {rng!r}. With a "
             "JAX key, index with jax.random.permutation(key, len(tree))."
         )
-    return np.random.default_rng(rng).permutation(rows)
+    return np.random.default_rng(rng).permutation
 
 
 #: Stands in a LazyRows for a row that is not made yet, so that C code never sees a short list.

@@ -193,6 +193,8 @@ def positive_axis(flat: Flat, axis: int, added: int = 0) -> int:
 
 def require_leading(tree: Tree, shape: Shape, path: Path, fix: str) -> None:
     """Raise unless every leaf of `tree` starts with the axes `shape`."""
-    for own in [shape_of(tree)] if is_leaf(tree) else shapes_of(flatten(tree)):
+    for i, own in enumerate([shape_of(tree)] if is_leaf(tree) else shapes_of(flatten(tree))):
         if own[: len(shape)] != shape:
-            raise ValueError(f"{show(path)} has shape {own}, but must start with {shape}. {fix}")
+            place = places_of(flatten(tree))[i]
+            name = name_place(place._replace(path=(*path, *place.path)))
+            raise ValueError(f"{name} has shape {own}, but must start with {shape}. {fix}")

@@ -51,9 +51,7 @@ def finished_returns(episodes: bt.Ragged) -> np.ndarray:
 
 def training_steps(episodes: bt.Ragged) -> bt.Batch:
     """Every real step as a float32 row, with its discounted return as the advantage."""
-    reward, _ = episodes["reward"].dense(fill=0)
-    t = np.arange(episodes.max_len)
-    to_go = reward @ np.tril(DISCOUNT ** (t[:, None] - t))
+    to_go = bt.lists.cumsum(episodes["reward"], discount=DISCOUNT, reverse=True)
     steps, _ = bt.pack(bt.update(bt.select(episodes, "obs", "action", "logp"), advantage=to_go))
     standardize = bt.at("advantage", lambda x: (x - x.mean()) / x.std())
     return bt.to_torch(standardize(steps), dtype=torch.float32)

@@ -19,6 +19,7 @@ def numbers(b):
     return bt.select(b, "obs", "pair", "tokens", "boxes", "cost", "task")
 
 
+WIDER_REDUCTIONS = ("first", "argmax", "argmin", "any", "all", "count")
 # The key's first word is the row of the table in docs/jit.md.
 OPERATIONS = {
     "Batch": lambda b: bt.Batch(x=b.done, y={"z": [b.order[0]] * 4, "keys": b.cost}, t=b.task),
@@ -92,6 +93,39 @@ OPERATIONS = {
     "reduce max": lambda b: bt.reduce(b.boxes, "max", empty=-1),
     "reduce min": lambda b: bt.reduce(b.tokens, "min", empty=NAN),
     "reduce last": lambda b: bt.reduce(b, "last", empty=-1),
+    "reduce wider": lambda b: tuple([bt.reduce(b.boxes, op, empty=-1) for op in WIDER_REDUCTIONS]),
+    "reduce deviation": lambda b: (
+        bt.reduce(b.tokens, "var", empty=0),
+        bt.reduce(b.tokens, "std", empty=0),
+    ),
+    "reduce axes": lambda b: (
+        bt.reduce(b.boxes, "max", axis=(0, 1), empty=0),
+        bt.reduce(bt.select(b, "obs", "cost"), "mean", axis=0),
+    ),
+    "arithmetic comparisons": lambda b: (
+        (b.tokens > 1) & ~(b.tokens == 4) | (b.order[0] >= b.tokens),
+        b.order[0] != b.cost,
+    ),
+    "arithmetic powers": lambda b: (abs(-b.tokens) ** 2, b.order[0] ** b.cost),
+    "arithmetic along lists": lambda b: b.boxes * b.pair[0][:, None],
+    "where by item": lambda b: bt.where(b["boxes.score"] > 2, b.boxes, b.pair[1][:, None]),
+    "lists.concat": lambda b: bt.lists.concat([b.tokens, b.pair[0][:, None], b["boxes.score"]]),
+    "lists.filter": lambda b: bt.lists.filter(b.boxes, b["boxes.label"] != 1),
+    "lists.filter dense": lambda b: bt.lists.filter(*b.tokens.dense(side="left")),
+    "lists.slice": lambda b: (bt.lists.slice(b.boxes, -2), bt.lists.slice(b.boxes, b.order, 3)),
+    "lists.take": lambda b: bt.lists.take(b.boxes, b.order, empty=-1),
+    "lists.take many": lambda b: bt.lists.take(b.boxes, 1 - bt.lists.positions(b.tokens), empty=0),
+    "lists.sort": lambda b: (
+        bt.lists.sort(b.boxes, "label", descending=True),
+        bt.lists.sort(-b.tokens),
+    ),
+    "lists.find": lambda b: bt.lists.find(b.tokens > 1),
+    "lists.positions": lambda b: bt.lists.positions(b.boxes),
+    "lists.cumsum": lambda b: (
+        bt.lists.cumsum(b.boxes),
+        bt.lists.cumsum(b.tokens, discount=0.5, reverse=True),
+    ),
+    "lists.flatten": lambda b: bt.lists.flatten(bt.pad([b.boxes[:1], b.boxes], length=4)),
     "pipe": lambda b: bt.pipe(b, numbers, partial(bt.index, idx=slice(2))),
     "compose": lambda b: bt.compose(numbers, lambda x: x + 1)(b),
     "at": lambda b: bt.at("boxes.score", lambda r: r * 3)(b),
@@ -161,5 +195,5 @@ def test_the_manual_lists_exactly_these():
     page = (ROOT / "docs/jit.md").read_text()
     table = page.split("## What traces")[1].split("\n## ")[0]
     rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| ")][1:]
-    listed_names = {name for row in rows for name in re.findall(r"\w+", row)}
+    listed_names = {name for row in rows for name in re.findall(r"[\w.]+", row)}
     assert listed_names == {name.split()[0] for name in OPERATIONS}

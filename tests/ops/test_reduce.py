@@ -2,13 +2,14 @@
 
 import statistics
 
+import jax
 import numpy as np
 import pytest
 import torch
 
 import batchtree as bt
 
-from ..trees import cases, listed, plain, random_tree, rows_of
+from ..trees import cases, convert, listed, plain, random_tree, rows_of
 from .helpers import float_tree
 
 REDUCTIONS = {"sum": sum, "mean": statistics.mean, "max": max, "min": min, "last": lambda x: x[-1]}
@@ -93,3 +94,113 @@ def test_last_of_an_empty_list(array):
     with pytest.raises(ValueError, match=r"empty list.* in row 1.*empty="):
         bt.reduce(r, "last")
     assert bt.reduce(r, "last", empty=-1).tolist() == [1, -1]
+
+
+WIDER = {
+    "var": statistics.pvariance,
+    "std": statistics.pstdev,
+    "first": lambda x: x[0],
+    "argmax": lambda x: x.index(max(x)),
+    "argmin": lambda x: x.index(min(x)),
+    "any": any,
+    "all": all,
+    "count": len,
+}
+EVERY_OP = {**REDUCTIONS, **WIDER}
+TOTALS, ONE_AXIS = ("sum", "any", "all", "count"), ("first", "last", "argmax", "argmin")
+
+
+def in_python(op, items):
+    """The reduction of the items that are not None, with 99 for nothing."""
+    values = [x for x in items if x is not None]
+    if not values and op not in TOTALS:
+        return 99
+    if op.startswith("arg"):
+        return items.index((max if op == "argmax" else min)(values))
+    return pytest.approx(EVERY_OP[op](values), rel=1e-5)
+
+
+@pytest.mark.parametrize("op", EVERY_OP)
+@cases(6, 1)
+def test_every_reduction_equals_python(rng, library, seed, op):
+    number = ("array", ("float32", "uint8", "bool")[seed % 3], ())
+    lead = [(3, 2), (3, 2), (0, 2)][seed // 2]
+    for item in (number, ("masked", number)):
+        r = random_tree(rng, ("ragged", item), lead, library, width=3)
+        r = r if number[1] != "bool" or op in ("any", "all", "count") else r * 1
+        grid = plain(r, lead)
+        expected = [[in_python(op, items) for items in row] for row in grid]
+        assert bt.reduce(r, op, empty=99).tolist() == expected
+        assert bt.reduce(r, op, empty=99, axis=2).tolist() == expected
+        if op not in ONE_AXIS:
+            by_row = [[x for items in row for x in items] for row in grid]
+            by_column = [[x for row in grid for x in row[j]] for j in range(2)]
+            everything = [x for items in by_row for x in items]
+            for axis, groups in (((1, 2), by_row), ((2, 0), by_column)):
+                assert bt.reduce(r, op, empty=99, axis=axis).tolist() == [
+                    in_python(op, x) for x in groups
+                ]
+            assert bt.reduce(r, op, empty=99, axis=(0, 1, 2)).tolist() == in_python(op, everything)
+
+
+@pytest.mark.parametrize("op", EVERY_OP)
+def test_an_axis_reduces_any_tree_and_skips_what_is_absent(to, op):
+    x = np.array([[3.0, 0], [1, 2], [3, 5]])
+    b = to(bt.Batch(x=x, pair=(bt.Masked(x, [False, True, True]), None), name=bt.Static("a")))
+    over_rows, within_rows = bt.reduce(b, op, axis=0), bt.reduce(b, op, axis=1)
+    assert over_rows.x.tolist() == [in_python(op, column) for column in x.T.tolist()]
+    assert over_rows.pair[0].tolist() == [
+        in_python(op, [None, *column[1:]]) for column in x.T.tolist()
+    ]
+    assert rows_of(within_rows.pair[0]) == [None, *[in_python(op, row) for row in x[1:].tolist()]]
+    assert bt.reduce(b.x[:0], op, axis=0, empty=99).tolist() == [in_python(op, [])] * 2
+
+
+def test_an_axis_may_be_an_inner_list_or_lie_inside_the_items(to):
+    nested = to(bt.collate([[[1, 2], [3]], [], [[], [4]]]))
+    assert rows_of(bt.reduce(nested, "sum", axis=2)) == [[3, 3], [], [0, 4]]
+    assert bt.reduce(nested, "sum", axis=(1, 2)).tolist() == [6, 0, 4]
+    assert bt.reduce(nested, "mean", axis=(0, 1, 2)).tolist() == 2.5
+    assert bt.reduce(nested, "sum", axis=1) == bt.reduce(nested, "sum")
+    assert rows_of(bt.reduce(nested, "first", empty=0)) == [[1, 2], [], []]
+    points = to(bt.pad([np.array([[1, 5], [4, 2]]), np.array([[0, 3]])]))
+    assert rows_of(bt.reduce(points, "argmax", axis=2)) == [[1, 0], [1]]
+    assert bt.reduce(points, "argmax").tolist() == [[1, 0], [0, 0]]
+    assert bt.reduce(points, "count").tolist() == [[2, 2], [1, 1]]
+    optional = to(bt.collate([[1, 2], None, [6]]))
+    assert bt.reduce(optional, "mean", axis=(0, 1)).tolist() == 3
+    assert bt.reduce(to(bt.collate([None, None])), "count", axis=0).tolist() == 0
+
+
+def test_reductions_of_extreme_values(to):
+    r = to(bt.pad([[-np.inf, -np.inf], [1.0, np.nan, np.nan], [2.0]], fill=np.inf))
+    assert (bt.reduce(r, "argmax").tolist(), bt.reduce(r, "argmin").tolist()) == ([0, 1, 0],) * 2
+    assert bt.reduce(to(bt.pad([np.float32([1e6, 1e6 + 2])])), "var").tolist() == [1]
+    assert bt.reduce(to(bt.pad([np.complex64([1j, -1j])])), "std").tolist() == [1]
+    assert bt.reduce(to(bt.pad([["a", "b"], []])), "count").tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize(
+    ("op", "first"), [("var", [-1, 1]), ("std", [-0.5, 0.5]), ("first", [1, 0])]
+)
+def test_gradients_of_the_wider_reductions(library, op, first):
+    x = convert(np.float32([[1, 3, np.nan], [np.nan] * 3, [2, np.nan, np.nan]]), library)
+    grad = torch.func.grad if library == "torch" else jax.grad
+    found = grad(lambda x: bt.reduce(bt.Ragged(x, [2, 0, 1]), op, empty=0).sum())(x)
+    assert found.tolist() == [[*first, 0], [0] * 3, [int(op == "first"), 0, 0]]
+
+
+def test_axes_that_cannot_be_reduced_are_refused():
+    b = bt.collate([{"id": 1, "t": [1, 2]}, {"id": 2, "t": []}])
+    for axis, op, message in (
+        (-1, "sum", "Count axes from the front"),
+        (0, "sum", r"'t' holds lists.*Pass axis=\(0, 1\)"),
+        ((0, 1), "sum", r"'id' has shape \(2,\), with no axis 1"),
+        ((0, 1), "argmax", "takes one axis"),
+        ((1, 1), "sum", "each axis to reduce once"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            bt.reduce(b, op, axis=axis)
+    with pytest.raises(ValueError, match="empty list"):
+        bt.reduce(b.t[1:], "std", axis=(0, 1))
