@@ -11,6 +11,7 @@ nav:
   - index.md
   - concepts.md
   - ragged.md
+  - collating.md
   - jit.md
   - looking.md
   - Files and scale:
