@@ -89,9 +89,10 @@ def _write_objects(values: Array, path: Path) -> Any:
             f"{show(path)} holds objects of type {names}, but an Arrow column holds one type of "
             f"string, number, date or time. {_CONVERT}"
         )
-    text_type = {str: pa.string(), bytes: pa.binary()}.get(sorts.pop())  # type: ignore[arg-type]
+    sort: Any = sorts.pop()
+    text_type = {str: pa.string(), bytes: pa.binary()}.get(sort)
     try:
-        array = pa.array(items, text_type)
+        array = _write_decimals(items) if sort is decimal.Decimal else pa.array(items, text_type)
         if isinstance(array, pa.ChunkedArray):  # Over 2 GiB.
             array = pa.array(items, pa.large_string() if text_type == "utf8" else pa.large_binary())
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
@@ -107,6 +108,15 @@ def _write_objects(values: Array, path: Path) -> Any:
                     f"{_CONVERT}"
                 )
     return array
+
+
+def _write_decimals(items: list[Any]) -> Any:
+    """In one type for nearly all values, so that the parts of a column have one schema."""
+    pa = arrow()
+    try:
+        return pa.array(items, pa.decimal128(38, 18))
+    except pa.ArrowInvalid:  # pyarrow finds a type that has room.
+        return pa.array(items)
 
 
 def _stored_dtype(data_type: Any) -> str | None:

@@ -326,3 +326,16 @@ def test_the_manual_page_runs(tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/arrow.md").read_text("utf-8"), re.S)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def test_parts_of_a_decimal_column_have_one_schema():
+    parts = [objects(decimal.Decimal(text), None) for text in ("1.5", "-12345.678", "1E+9")]
+    tables = [bt.to_arrow({"price": part, "all": bt.pad([part, part])}) for part in parts]
+    back = bt.from_arrow(through_parquet(pa.concat_tables(tables)))
+    assert back.price.tolist() == np.concatenate(parts).tolist()
+
+
+@pytest.mark.parametrize("text", ["1E-19", "1E+20", "1." + "1" * 50, "9" * 38])
+def test_a_decimal_that_needs_more_room_is_not_rounded(text):
+    value = decimal.Decimal(text)
+    assert bt.from_arrow(bt.to_arrow({"x": objects(value)})).x.tolist() == [value]
