@@ -152,13 +152,14 @@ def as_array(leaf: Any) -> Array:
 
 def shape_of(leaf: Any) -> Shape:
     shape = getattr(leaf, "shape", None)
-    return () if shape is None else tuple(shape)
+    # A class, such as np.float32, has the attributes of its instances.
+    return tuple(shape) if isinstance(shape, tuple) and not isinstance(leaf, type) else ()
 
 
 def rank_of(leaf: Any) -> int:
     # Compare this with 0: torch.compile cannot take `not shape` when a size is symbolic.
     shape = getattr(leaf, "shape", None)
-    return 0 if shape is None else len(shape)
+    return len(shape) if isinstance(shape, tuple) and not isinstance(leaf, type) else 0
 
 
 def dtype_name(leaf: Any) -> str:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
-from .._ops.coerce import fields_of, fill_batch, is_list
+from .._ops.coerce import fill_batch, is_list
+from .._ops.foreign import fields_of, has_keys, is_record, read_by_keys, refuse_sparse, refuse_table
 from .._ops.join import stack_records
+from .._tree.engine import flatten
 from .._tree.paths import show_all, unknown_path
 from .._tree.protocol import PUBLIC, BatchNode, in_words
 from .._tree.shapes import require_equal_lengths
@@ -28,8 +30,8 @@ class Batch(Container, BatchNode):
     is one *record*: it has no rows, and its lengths are not checked.
 
     Args:
-        data: A mapping with string keys, a Batch, a dataclass instance, or a sequence of those,
-            which is stacked.
+        data: A mapping with string keys, a Batch (Tianshou's too), a TensorDict, a dataclass
+            instance, or a sequence of those, which is stacked.
         **fields: More fields.
 
     Raises:
@@ -49,7 +51,11 @@ class Batch(Container, BatchNode):
         parts: list[Any] = []
         fill_batch(self, given_fields(data, fields), (), 0, parts)
         fix = "Give every field the same rows, or build one record with bt.record(...)."
-        require_equal_lengths(self, parts, fix)
+        try:
+            require_equal_lengths(self, parts, fix)
+        except RuntimeError:  # A nested tensor may have no shape.
+            refuse_sparse(flatten(self))
+            raise
 
     @method
     def keys(self) -> KeysView[str]:
@@ -103,14 +109,15 @@ def given_fields(data: Any, fields: dict[str, Any]) -> Mapping[Any, Any]:
         return fields
     own = data if type(data) is dict else fields_of(data)
     if own is None:
-        own = _stacked(data).__dict__
+        own = read_by_keys(data) if has_keys(data) else _stacked(data).__dict__
     return {**own, **fields} if fields else own
 
 
 def _stacked(data: Any) -> Any:
+    refuse_table(data, "Batch")
     is_objects = isinstance(data, np.ndarray) and data.dtype.kind == "O" and data.ndim == 1
     if is_list(data) or isinstance(data, tuple) or is_objects:
-        others = [row for row in data if fields_of(row) is None]
+        others = [row for row in data if not is_record(row)]
         if not others:
             return stack_records(list(data), 0, "warn", None)
         got = f"a sequence with {in_words(others[0])} in it"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import countOf
@@ -23,6 +22,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
+from .._tree.engine import flatten
 from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -34,6 +34,19 @@ from .._tree.protocol import (
     in_words,
     is_leaf,
     make_tuple,
+)
+from .foreign import (
+    fields_of,
+    is_non_tensor,
+    is_record,
+    is_table,
+    is_tianshou_batch,
+    non_tensor_values,
+    refuse_sparse,
+    refuse_table,
+    require_plain_array,
+    require_same_columns,
+    to_array,
 )
 
 if TYPE_CHECKING:
@@ -75,6 +88,7 @@ def keeps_type(fn: Callable[Concatenate[Any, P], Any]) -> KeepsType[P]:
 
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 _KEPT_AS_IS = (Node, *_SCALARS)
+_NOT_TABLES = (Node, dict, list, np.ndarray)
 
 
 def too_deep(path: Path) -> ValueError:
@@ -83,17 +97,6 @@ def too_deep(path: Path) -> ValueError:
         f"{show(path[:4])}{more} is nested more than {MAX_DEPTH} levels deep, "
         "or contains itself. Flatten it, or remove the cycle."
     )
-
-
-def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The fields of a mapping, Batch or dataclass instance; None for anything else."""
-    if isinstance(value, Node):
-        return value.__dict__ if isinstance(value, BatchNode) else None
-    if isinstance(value, (dict, Mapping)):
-        return value
-    if hasattr(type(value), "__dataclass_fields__"):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
 
 
 def plain_key(key: Any, path: Path) -> str:
@@ -139,7 +142,9 @@ def fill_batch(
     fields = batch.__dict__
     for key in sorted(data):
         value = data[key]
-        if type(value) is np.ndarray and not value.dtype.hasobject:
+        if (type(value) is np.ndarray and not value.dtype.hasobject) or (
+            backends.TORCH is not None and type(value) is backends.TORCH.ARRAY_TYPE
+        ):
             parts.append(value)
         else:
             value = coerce(value, (*path, key), depth + 1, parts)
@@ -153,13 +158,17 @@ def coerce(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
         return _new_batch(value, path, depth, parts)
     if value is None:
         return None
-    if backends.of(value) is backends.NUMPY and not isinstance(value, _KEPT_AS_IS):
+    backend = backends.of(value)
+    if backend is not backends.NUMPY:
+        if backend.NAME == "torch" and type(value) is not backends.TORCH.ARRAY_TYPE:
+            require_plain_array(value, path)
+    elif not isinstance(value, _KEPT_AS_IS):
         if isinstance(value, tuple):
             items = [coerce(x, (*path, i), depth + 1, parts) for i, x in enumerate(value)]
             # A namedtuple, or a named result such as torch.max gives.
             is_named = hasattr(value, "_fields") or hasattr(value, "n_fields")
             return make_tuple(type(value) if is_named else tuple, items)
-        fields = fields_of(value)
+        fields = fields_of(value, path)
         if fields is not None:
             return _new_batch(fields, path, depth, parts)
         value = _as_data(value, path, depth)
@@ -175,20 +184,22 @@ def _new_batch(fields: Mapping[Any, Any], path: Path, depth: int, parts: list[An
 
 def _as_data(value: Any, path: Path, depth: int) -> Tree:
     if isinstance(value, np.ndarray):
-        if type(value).__name__ == "MaskedArray":
-            raise TypeError(
-                f"{show(path)} is a NumPy masked array, whose mask would be lost. Use "
-                "bt.Masked(values, valid)."
-            )
+        require_plain_array(value, path)
         may_be_records = value.dtype.kind == "O" and value.ndim == 1 and len(value) > 0
-        if may_be_records and all(isinstance(x, (Mapping, BatchNode)) for x in value):
+        if may_be_records and all(map(is_mapping, value)):
             return _from_list(list(value), path, depth)
         return value
     if is_list(value):
         return _from_list(value if isinstance(value, list) else list(value), path, depth)
     if isinstance(value, Iterator):
         raise TypeError(f"{show(path)} is an iterator, which has no length. Wrap it in list().")
-    return np.asarray(value) if hasattr(type(value), "__array__") else value
+    if is_non_tensor(value):
+        return coerce(non_tensor_values(value), path, depth, [])
+    return to_array(value, path) if hasattr(type(value), "__array__") else value
+
+
+def is_mapping(value: Any) -> bool:
+    return isinstance(value, (Mapping, BatchNode)) or is_tianshou_batch(value)
 
 
 def _name_item(i: int) -> str:
@@ -210,7 +221,7 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
         return quick
     if tuple in types and all([_is_plain_data(item) for item in items if type(item) is tuple]):
         items = [list(item) if type(item) is tuple else item for item in items]
-    if types != {list} and any([fields_of(item) is not None for item in items]):
+    if types != {list} and any([is_record(item) for item in items]):
         return PUBLIC["stack"](items, 0, "warn", None, path, depth + 1, _name_item)
     trees = [coerce(item, path, depth + 1, []) for item in items]
     if all([tree is None or is_leaf(tree) for tree in trees]):
@@ -220,14 +231,20 @@ def _from_list(items: list[Any], path: Path, depth: int) -> Tree:
 
 def as_inputs(trees: Any, function: str) -> list[Any]:
     """A list of the inputs. One tree in their place is a mistake, though it can be iterated."""
-    if type(trees) is list:
-        return trees
-    if isinstance(trees, (Node, Mapping, str)) or not isinstance(trees, Iterable):
-        raise TypeError(
-            f"{function} takes a list or other iterable, got {in_words(trees)}. Call it as "
-            f"{function}([first, second])."
-        )
-    return list(trees)
+    if type(trees) is not list:
+        refuse_table(trees, function)
+        if isinstance(trees, (Node, Mapping, str)) or not isinstance(trees, Iterable):
+            raise TypeError(
+                f"{function} takes a list or other iterable, got {in_words(trees)}. Call it as "
+                f"{function}([first, second])."
+            )
+        if backends.is_array(trees):
+            require_plain_array(trees, ())
+        trees = list(trees)
+    if len(trees) > 0 and not isinstance(trees[0], _NOT_TABLES) and is_table(trees[0]):
+        require_same_columns(trees, function)
+    inputs: list[Any] = trees
+    return inputs
 
 
 _FLOAT_TYPES = {float, np.float16, np.float32, np.float64}
@@ -306,8 +323,13 @@ def stack_leaves(
         if out is not None:
             return out
     arrays = in_one_library(leaves, path, name_of)
-    require_shapes(arrays, None, path, name_of)
-    return backends.of(arrays[0]).stack(in_one_dtype(arrays, path, name_of), axis)
+    try:
+        require_shapes(arrays, None, path, name_of)
+        return backends.of(arrays[0]).stack(in_one_dtype(arrays, path, name_of), axis)
+    except RuntimeError:
+        for leaf in leaves:
+            refuse_sparse(flatten(leaf), path)
+        raise
 
 
 def require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_of: NameOf) -> None:
@@ -319,5 +341,5 @@ def require_shapes(arrays: Sequence[Array], free: int | None, path: Path, name_o
             raise ValueError(
                 f"{show(path)} has shape {shapes[0]} in {name_of(0)} but {shapes[i]} in "
                 f"{name_of(i)}. For lists of different lengths use bt.pad; for nested ones, "
-                "bt.collate (with ragged=[path] for arrays)."
+                "bt.collate (with ragged={path: axes} for arrays)."
             )

@@ -40,7 +40,8 @@ from .._tree.protocol import (
 )
 from .._tree.shapes import require_equal_lengths, require_leading, row_count
 from .._tree.walks import map_tree, model_container
-from .coerce import as_tree, fields_of, keeps_type, plain_key
+from .coerce import as_tree, keeps_type, plain_key
+from .foreign import fields_of
 from .index import read_keys
 from .map import Where, leaf_test
 
@@ -107,7 +108,7 @@ def _are_columns_of(batch: BatchNode, fields: dict[str, Any]) -> bool:
         if isinstance(own, tensor):
             return all(
                 [
-                    "." not in key and isinstance(x, tensor) and x.shape[:1] == own.shape[:1]
+                    "." not in key and type(x) is tensor and x.shape[:1] == own.shape[:1]
                     for key, x in fields.items()
                 ]
             )

@@ -25,6 +25,7 @@ from .._tree.shapes import (
 from .._tree.tracing import may_break_graph, untraceable
 from .._tree.walks import map_tree
 from .coerce import as_tree, keeps_type
+from .foreign import refuse_sparse
 
 
 @keeps_type
@@ -82,8 +83,12 @@ def _taken(flat: Flat, backend: FastBackend, rows: Any) -> list[Array] | None:
 def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
     # Not a comprehension: torch.compile makes a constant of a slice that one captures.
     leaves = []
-    for leaf in flat.leaves:
-        leaves.append(leaf[idx])
+    try:
+        for leaf in flat.leaves:
+            leaves.append(leaf[idx])
+    except (RuntimeError, TypeError):
+        refuse_sparse(flat)
+        raise
     return leaves
 
 
@@ -100,7 +105,11 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
     taken = _taken(flat, traits[0], parts[0]) if traits[0] and is_gather else None
     if taken is not None:
         return rebuild(flat, taken, len(parts[0]), traits)
-    return rebuild(flat, [selection.pick(leaf) for leaf in flat.leaves])
+    try:
+        return rebuild(flat, [selection.pick(leaf) for leaf in flat.leaves])
+    except (RuntimeError, IndexError):
+        refuse_sparse(flat)
+        raise
 
 
 def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
@@ -129,7 +138,7 @@ def iterate_rows(tree: Tree) -> Iterator[Tree]:
     return (
         rebuild(flat, row, None, flat.traits)
         for start in range(0, length, _BLOCK)
-        for row in zip(*[leaf[start : start + _BLOCK] for leaf in flat.leaves])
+        for row in zip(*_each_at(flat, slice(start, start + _BLOCK)))
     )
 
 

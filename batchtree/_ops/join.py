@@ -19,6 +19,7 @@ from .._tree.padding import Fill, check_scattering, leaf_for_markers, scatter_ro
 from .._tree.paths import parts_of, show, show_all, unwrapped
 from .._tree.protocol import (
     PUBLIC,
+    BatchNode,
     Node,
     Path,
     StaticNode,
@@ -28,20 +29,24 @@ from .._tree.protocol import (
     is_leaf,
     make_batch,
     make_node,
+    make_tuple,
     rewrap,
 )
-from .._tree.shapes import length_of, positive_axis, require_choice, require_rank
+from .._tree.shapes import length_of, positive_axis, require_choice, require_rank, shared_shape
 from .._tree.walks import ABSENT, DROPPED, Zip, aligned, name_input
 from .coerce import (
     as_inputs,
     as_tree,
     coerce,
+    is_mapping,
     joins_trees,
     quick_stack,
     require_shapes,
     stack_leaves,
     types_in,
 )
+from .foreign import refuse_sparse
+from .index import select_rows
 
 Missing: TypeAlias = Literal["warn", "fill", "mask", "drop", "raise"]
 
@@ -232,6 +237,7 @@ class _Join(Zip):
             if not any(filled):  # Only empty ones: any other dtype beats that of a bare `[]`.
                 filled = [h and backends.dtype_name(x) != "float64" for h, x in zip(has, items)]
             has = filled if any(filled) else has
+        items = _records_as_objects(items, has)
         if all(has):
             return self.run(items, path, site)
         if not any(has):
@@ -253,6 +259,34 @@ class _Join(Zip):
         return kernel(leaves, self.axis, path, self.names(context))
 
 
+def _records_as_objects(items: list[Tree], has: list[bool]) -> list[Tree]:
+    """Objects that are all mappings were read as a Batch. Beside ones with gaps, undo that."""
+    batches = {i for i, x in enumerate(items) if has[i] and isinstance(x, BatchNode)}
+    others = [x for i, x in enumerate(items) if has[i] and i not in batches] if batches else []
+    if not others or not all([_holds_mappings(x) for x in others]):
+        return items
+    items, rank = list(items), others[0].ndim
+    for i in batches:
+        shape = shared_shape(items[i])[:rank]
+        if len(shape) == rank:
+            rows = [_as_dicts(select_rows(items[i], at)) for at in np.ndindex(shape)]
+            items[i] = np.fromiter(rows, object, len(rows)).reshape(shape)
+    return items
+
+
+def _holds_mappings(x: Tree) -> bool:
+    is_objects = isinstance(x, np.ndarray) and x.ndim > 0 and x.dtype.kind == "O"
+    return is_objects and all([item is None or is_mapping(item) for item in x.flat])
+
+
+def _as_dicts(row: Tree) -> Any:
+    if isinstance(row, BatchNode):
+        return {key: _as_dicts(child) for key, child in row.__dict__.items()}
+    if isinstance(row, tuple):
+        return make_tuple(type(row), [_as_dicts(child) for child in row])
+    return row[()] if isinstance(row, np.ndarray) and row.ndim == 0 else row
+
+
 def quick_cat(arrays: Sequence[Any]) -> Array | None:
     """One NumPy call for NumPy arrays of one dtype; None for anything else."""
     if backends.is_compiling() or types_in(arrays) != {np.ndarray}:
@@ -266,7 +300,13 @@ def quick_cat(arrays: Sequence[Any]) -> Array | None:
 def cat_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) -> Array:
     arrays = in_one_library(leaves, path, name_of)
     require_shapes(arrays, axis, path, name_of)
-    return backends.of(arrays[0]).concatenate(in_one_dtype(arrays, path, name_of), axis)
+    arrays = list(in_one_dtype(arrays, path, name_of))
+    try:
+        return backends.of(arrays[0]).concatenate(arrays, axis)
+    except (RuntimeError, ValueError):
+        for leaf in leaves:
+            refuse_sparse(flatten(leaf), path)
+        raise
 
 
 CHOICES = ("warn", "fill", "mask", "drop", "raise")

@@ -35,7 +35,8 @@ from .._tree.protocol import Node, Path, Tree, WrapperNode, in_words, is_leaf, k
 from .._tree.shapes import as_int, axis_sizes, length_of
 from .._tree.tracing import concrete, may_break_graph
 from .._tree.walks import map_tree
-from .coerce import as_inputs, as_tree, fields_of, keeps_type, types_in
+from .coerce import as_inputs, as_tree, is_list, keeps_type, types_in
+from .foreign import is_record, refuse_sparse
 from .index import present_items, select_rows
 from .join import join, quick_cat
 
@@ -66,7 +67,7 @@ def pad(
         >>> r.values.tolist(), r.lengths.tolist()
         ([[1, 2, 3, -1], [4, -1, -1, -1]], [3, 1])
     """
-    is_single = backends.is_array(items) or isinstance(items, Node) or fields_of(items) is not None
+    is_single = type(items) is not list and _is_one_sequence(items)
     trees = [items] if is_single else as_inputs(items, "pad")
     types = types_in(trees)
     packed = quick_cat(trees) if types == {np.ndarray} and not truncate else None
@@ -92,6 +93,13 @@ def pad(
         packed, lengths, padded_width(limit, multiple_of), fill, is_limited=length is None
     )
     return select_rows(ragged, 0) if is_single else ragged
+
+
+def _is_one_sequence(items: Any) -> bool:
+    if isinstance(items, np.ndarray) and not backends.is_compiling():
+        is_objects = items.dtype.kind == "O" and items.ndim == 1
+        return not (is_objects and any([is_list(x) or rank_of(x) > 0 for x in items]))
+    return backends.is_array(items) or isinstance(items, Node) or is_record(items)
 
 
 def _as_item(item: Any, i: int) -> Tree:
@@ -133,7 +141,11 @@ def padded(packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: boo
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
     mask = length_mask(marker if isinstance(lengths, list) else lengths, width)
-    ragged: Ragged = RAGGED.make(scatter_rows(packed, mask, filler), marker)
+    try:
+        ragged: Ragged = RAGGED.make(scatter_rows(packed, mask, filler), marker)
+    except RuntimeError:
+        refuse_sparse(flatten(packed))
+        raise
     if not is_leaf(packed) and flatten(packed).plan.kinds:
         ragged = fill_absent(ragged, filler)
     return ragged

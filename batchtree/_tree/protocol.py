@@ -10,6 +10,8 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
+from .._backends import shape_of
+
 if TYPE_CHECKING:
     from .kinds import Kind
 
@@ -160,7 +162,7 @@ def in_words(tree: Tree) -> str:
         return f"Static({tree.value!r})"
     if isinstance(tree, tuple):
         return f"a {type(tree).__name__} of {len(tree)}"
-    if is_leaf(tree) and getattr(tree, "shape", None):
+    if is_leaf(tree) and hasattr(tree, "dtype") and shape_of(tree):
         return f"an array of shape {tuple(tree.shape)}"
     name = type(tree).__name__
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"

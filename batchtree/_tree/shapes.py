@@ -55,7 +55,7 @@ def require_equal_lengths(tree: Tree, parts: list[Any], fix: str) -> None:
     for part in parts:
         is_node = isinstance(part, Node)
         for shape in shapes_of(flatten(part)) if is_node else (getattr(part, "shape", None),):
-            if shape is None or len(shape) == 0:
+            if not isinstance(shape, tuple) or len(shape) == 0 or isinstance(part, type):
                 return
             if length is None:
                 length = shape[0]
