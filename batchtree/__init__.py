@@ -30,7 +30,7 @@ from ._ops.pad import pack, pad, repad, segment, unpack, unpad
 from ._ops.reduce import isnull, reduce
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.write import allocate, clear, set_rows, where
-from ._records.collate import collate
+from ._records.collate import collate, collate_columns
 from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list
 from ._transforms import at, compose, pipe
@@ -52,6 +52,7 @@ __all__ = [
     "chunk",
     "clear",
     "collate",
+    "collate_columns",
     "compose",
     "describe",
     "diff",

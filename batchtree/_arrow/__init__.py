@@ -9,11 +9,11 @@ import numpy as np
 from .. import _backends as backends
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
-from .._records.columns import Hints
+from .._records.hints import as_hints
 from .._tree.engine import flatten, placed_leaves, rebuild
 from .._tree.padding import Slots, pad_leaves
-from .._tree.paths import PathLike, as_paths, show
-from .._tree.protocol import BatchNode, Path
+from .._tree.paths import PathLike, show
+from .._tree.protocol import BatchNode, Path, Tree
 from .._tree.shapes import length_of
 from .._tree.tracing import breaks_graph, concrete
 from . import tags as tag
@@ -90,19 +90,28 @@ def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
         ([[5, 6], [7, 0]], [True, False])
     """
     data = _imported(table)
-    site = Site(Slots(len(data)), len(data), Hints((), tuple(as_paths(optional))))
+    site = Site(Slots(len(data)), len(data), as_hints(optional=optional))
+    return pad_leaves(_read(data, site), _padding_fix)
+
+
+def _padding_fix(path: Path) -> str:
+    fix = "Read fewer rows at a time, as from table.to_batches(max_chunksize=...)"
+    return f"{fix}, or leave it out with table.drop_columns({path[0]!r})." if path else f"{fix}."
+
+
+def _read(data: Any, site: Site) -> Tree:
     if isinstance(data, arrow().Table):
         fields, columns = list(data.schema), [_column(column) for column in data.columns]
     else:
         # A stream of record batches arrives as one column of structs.
         column = _column(data)
         if not arrow().types.is_struct(column.type) or column.has_nulls():
-            return pad_leaves(read_column(column, {}, site))
+            return read_column(column, {}, site)
         fields = list(column.type)
         columns = [column.field(i) for i in range(len(fields))]
     if len(fields) == 1 and tag.ROOT in tag.tags_of(fields[0]):
-        return pad_leaves(read_column(columns[0], tag.tags_of(fields[0]), site))
-    return pad_leaves(read_fields(fields, columns, {}, site._replace(depth=1)))
+        return read_column(columns[0], tag.tags_of(fields[0]), site)
+    return read_fields(fields, columns, {}, site._replace(depth=1))
 
 
 def _column(chunked: Any) -> Column:

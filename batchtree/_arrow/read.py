@@ -9,7 +9,7 @@ import numpy as np
 from .._backends.dtypes import Array, Shape
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
-from .._records.columns import Hints
+from .._records.hints import NO_HINTS, Hints
 from .._tree.kinds import MASKED, RAGGED
 from .._tree.namedtuples import named_tuple
 from .._tree.padding import Slots, Unpadded
@@ -138,7 +138,7 @@ def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site
         field.name: read_column(
             column,
             tags_of(field),
-            site._replace(path=(*site.path, key), hints=hints.get(key, Hints())),
+            site._replace(path=(*site.path, key), hints=hints.get(key, NO_HINTS)),
         )
         for key, field, column in zip(keys, fields, columns)
     }

@@ -1,6 +1,6 @@
-"""`collate`, with the structure read from the values or fixed by a spec."""
+"""`collate` and `collate_columns`, with the structure read from the values or fixed by a spec."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,28 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._nodes.base import Container
-from .._ops.coerce import as_inputs, as_tree
+from .._ops.coerce import are_plain_arrays, as_inputs, as_tree, is_list, plain_key
 from .._ops.convert import tree_to_jax, tree_to_torch
+from .._ops.foreign import (
+    fields_of,
+    has_keys,
+    read_by_keys,
+    refuse_table,
+    require_plain_array,
+    to_array,
+)
 from .._ops.join import join, quick_cat
 from .._tree.casting import as_objects, cast_exactly, same_values
-from .._tree.engine import flatten
+from .._tree.engine import flatten, map_leaves
 from .._tree.kinds import MaskedNode
 from .._tree.padding import Slots, Unpadded, pad_leaves, unpadded_leaves
-from .._tree.paths import PathLike, as_paths, show
+from .._tree.paths import PathLike, show
 from .._tree.protocol import Path, StaticNode, Tree, in_words, is_leaf, make_batch, make_tuple
 from .._tree.shapes import row_count
 from .._tree.walks import model_container, require_same_structure
-from .columns import NO_HINTS, NONE, Column, Hints, form_of, has_rows, unwrap_row
+from .axes import axis_order, holds_arrays, ragged_axes
+from .columns import NONE, Column, form_of, has_rows, opaque_fix, unwrap_row
+from .hints import FIRST_AXIS, NO_HINTS, Axes, Hints, RaggedPaths, as_hints
 from .spec import (
     ArraySpec,
     AxisSpec,
@@ -39,8 +49,9 @@ def collate(
     records: Iterable[Any],
     spec: Any = None,
     *,
-    ragged: Iterable[PathLike] = (),
+    ragged: RaggedPaths = (),
     optional: Iterable[PathLike] = (),
+    opaque: Iterable[PathLike] = (),
 ) -> Any:
     """Plain records, with lists and gaps at any depth, as padded arrays. `to_list` undoes it.
 
@@ -52,8 +63,11 @@ def collate(
         records: The rows, from any iterable.
         spec: From `spec_of`. The result then has the same structure and dtypes every time, even
             if all lists are empty, and a row that breaks the spec raises.
-        ragged: Paths of arrays whose first axis varies. Other arrays must agree in shape.
+        ragged: Paths of arrays whose first axis varies, or `{path: axes}` for any axes. Those
+            become list axes, the first one named outermost, and the other axes follow. Other
+            arrays must agree in shape.
         optional: Paths to make Masked even if every row, or no row, has them.
+        opaque: Paths whose values are kept as they are, in an array of objects.
 
     Examples:
         >>> clips = bt.collate([
@@ -65,12 +79,91 @@ def collate(
         >>> bt.to_list(clips["boxes.label"])
         [['cat', None], []]
     """
+    if isinstance(records, Mapping):
+        raise TypeError(
+            f"collate takes a list or other iterable, got {in_words(records)}. Call it as "
+            "collate([first, second]), or use bt.collate_columns for a list under each key."
+        )
     rows = list(records) if isinstance(records, Container) else as_inputs(records, "collate")
-    hints = Hints(tuple(as_paths(ragged)), tuple(as_paths(optional)))
+    return _collate(rows, spec, as_hints(ragged=ragged, optional=optional, opaque=opaque))
+
+
+def collate_columns(
+    mapping: Any,
+    spec: Any = None,
+    *,
+    ragged: RaggedPaths = (),
+    optional: Iterable[PathLike] = (),
+    opaque: Iterable[PathLike] = (),
+) -> Any:
+    """`collate` for a mapping with a list of rows under each key, as a tokenizer gives.
+
+    A column may also be a tuple or an array. The other arguments are those of `collate`.
+
+    Raises:
+        ValueError: If two columns differ in length.
+
+    Examples:
+        >>> b = bt.collate_columns({"input_ids": [[5, 6, 7], [8]], "label": [1, None]})
+        >>> b.input_ids.lengths, b.label.valid
+        (array([3, 1]), array([ True, False]))
+    """
+    hints = as_hints(ragged=ragged, optional=optional, opaque=opaque)
+    columns = _as_columns(mapping)
+    rows = [dict(zip(columns, row)) for row in zip(*columns.values())]
+    if rows or spec is not None:
+        return _collate(rows, spec, hints)
+    # No record is there to say which fields exist.
+    return pad_leaves(_fields(Column([], Slots(0), (), 0), columns, hints), _padding_fix)
+
+
+def _as_columns(mapping: Any) -> dict[str, Sequence[Any]]:
+    refuse_table(mapping, "collate_columns")
+    fields = fields_of(mapping)
+    if fields is None and not has_keys(mapping):
+        raise TypeError(
+            f"collate_columns takes a mapping with a list under each key, got {in_words(mapping)}. "
+            "For a list of records, use bt.collate."
+        )
+    columns: dict[str, Sequence[Any]] = {}
+    for key, column in (read_by_keys(mapping) if fields is None else fields).items():
+        name = plain_key(key, ())
+        columns[name] = _as_column(column, (name,))
+        first = next(iter(columns))
+        if len(columns[name]) != len(columns[first]):
+            raise ValueError(
+                f"Columns differ in length: {show((first,))} has {len(columns[first])} rows but "
+                f"{show((name,))} has {len(columns[name])}. Give every column the same rows."
+            )
+    return columns
+
+
+def _as_column(column: Any, path: Path) -> list[Any]:
+    if not isinstance(column, Container) and hasattr(type(column), "__array__"):
+        if backends.is_array(column):
+            require_plain_array(column, path)
+        else:
+            column = to_array(column, path)
+    if not (is_list(column) or has_rows(column) or isinstance(column, (tuple, Container))):
+        raise TypeError(
+            f"The column {show(path)} is {in_words(column)}, but must be a list with a value for "
+            "each row. Repeat a value that the rows share, or pass one record as bt.collate([x])."
+        )
+    return list(column)
+
+
+def _collate(rows: list[Any], spec: Any, hints: Hints) -> Tree:
     column = Column(rows, Slots(len(rows)), (), 0)
     if spec is not None:
-        return pad_leaves(conform(column, as_spec(spec), hints))
-    return pad_leaves(infer(column, hints)) if rows else make_batch({})
+        return pad_leaves(conform(column, as_spec(spec), hints), lambda _: f"{_LESS_PADDING}.")
+    return pad_leaves(infer(column, hints), _padding_fix) if rows else make_batch({})
+
+
+_LESS_PADDING = "Truncate the longest lists, or collate rows of similar length together"
+
+
+def _padding_fix(path: Path) -> str:
+    return f"{_LESS_PADDING}, or {opaque_fix(path)}."
 
 
 _PLAIN_LEAVES = {bool, int, float, str, np.ndarray}
@@ -83,6 +176,8 @@ def infer(column: Column, hints: Hints) -> Tree:
     if any([issubclass(cls, StaticNode) for cls in column.types]):
         require_same_structure(column.values, column.path, column.slots.name_of)
         return column.values[0]
+    if hints.is_opaque and not (hints.is_optional or _has_masked(column)):
+        return Unpadded(column.objects(), column.slots)
     if column.has_wrappers():
         if len(column.types) == 1 and not hints.is_optional:
             # Stacking keeps what the rows know even where they hold nothing: dtypes and widths.
@@ -94,14 +189,18 @@ def infer(column: Column, hints: Hints) -> Tree:
                 name_of=column.slots.name_of,
             )
             return unpadded_leaves(rows, column.slots)
-        was_masked = any([isinstance(value, MaskedNode) for value in column.values])
-        hints = hints._replace(optional=(*hints.optional, ())) if was_masked else hints
+        hints = hints.made_optional() if _has_masked(column) else hints
         column = column.replaced([unwrap_row(value) for value in column.values])
     if NONE in column.types or hints.is_optional:
         hints = hints.past_optional()
-        return column.masked(lambda x: infer(x, hints) if x.values or hints.optional else None)
+        is_known = bool(hints.optional) or hints.is_opaque
+        return column.masked(lambda x: infer(x, hints) if x.values or is_known else None)
     if not column.values:
-        return _records(column, hints) if hints.optional else Unpadded(np.zeros(0), column.slots)
+        if hints.optional:  # Only these paths make a field that no record has shown.
+            return _records(column, NO_HINTS._replace(optional=hints.optional))
+        return Unpadded(np.zeros(0), column.slots)
+    if hints.axes != FIRST_AXIS and holds_arrays(column):
+        return ragged_axes(column, hints.axes, Unpadded)
     form = _common_form(column)
     if hints.is_ragged and form in ("array", "record", "scalar"):
         return ragged_rows(column, unpadded_leaves)
@@ -113,6 +212,10 @@ def infer(column: Column, hints: Hints) -> Tree:
         return _tuples(column, hints)
     hints.by_key((), column.path, may_add=False)  # A path that goes on from here is unknown.
     return _stacked(column)
+
+
+def _has_masked(column: Column) -> bool:
+    return any([issubclass(cls, MaskedNode) for cls in column.types])
 
 
 def _common_form(column: Column) -> str:
@@ -134,7 +237,7 @@ def _common_form(column: Column) -> str:
 
 
 def _stacked(column: Column) -> Tree:
-    if not column.types <= _PLAIN_LEAVES:
+    if not (column.types <= _PLAIN_LEAVES or are_plain_arrays(column.values)):
         column = column.replaced([as_tree(value, column.path) for value in column.values])
     return Unpadded(column.stacked(), column.slots)
 
@@ -142,16 +245,16 @@ def _stacked(column: Column) -> Tree:
 def _lists(column: Column, hints: Hints) -> Tree:
     if not column.types <= {list}:
         if all([has_rows(value) or len(value) == 0 for value in column.values]):
-            return ragged_rows(
-                column, unpadded_leaves
-            )  # The arrays know their item shape and dtype.
-        hints = hints.past_ragged()
+            # The arrays know their item shape and dtype.
+            return ragged_rows(column, unpadded_leaves)
+        hints = hints.past_ragged() if hints.axes == FIRST_AXIS else hints
     lengths = column.lengths()
 
     def build(slots: Slots) -> Tree:
         items = column.items(slots, int(lengths.sum()))
         # A `ragged` path to lists of arrays is about those arrays.
         goes_on = hints.is_ragged and any([has_rows(x) or type(x) is list for x in items.values])
+        goes_on = goes_on or hints.axes != FIRST_AXIS
         return infer(items, hints if goes_on else hints.past_ragged())
 
     return column.ragged(lengths, build)
@@ -170,14 +273,23 @@ def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:
             f"{show(column.path)} is ragged, but in {column.slots.name_of(i)} it is "
             f"{in_words(column.values[i])} with no rows of one length. Pass a list or an array."
         )
-    rows = join(
-        trees, stacking=False, missing="mask", path=column.path, name_of=column.slots.name_of
-    )
+    try:
+        rows = join(
+            trees, stacking=False, missing="mask", path=column.path, name_of=column.slots.name_of
+        )
+    except ValueError:
+        if all(map(backends.is_array, trees)):
+            shaped = [i for i, x in enumerate(trees) if x.shape != (0,)]
+            column.replaced(trees).require_shapes(shaped, FIRST_AXIS)
+        raise
     return column.ragged(np.array(counts, np.int64), lambda slots: finish(rows, slots))
 
 
 def _records(column: Column, hints: Hints) -> Tree:
-    columns = column.fields()
+    return _fields(column, column.fields(), hints)
+
+
+def _fields(column: Column, columns: dict[str, Sequence[Any]], hints: Hints) -> Tree:
     below = hints.by_key(columns, column.path, may_add=True)
     absent = [None] * len(column.values)
     fields = {
@@ -191,10 +303,11 @@ def _records(column: Column, hints: Hints) -> Tree:
 def _tuples(column: Column, hints: Hints) -> Tree:
     values = column.values
     if len(set(map(len, values))) > 1 or len(column.types) > 1:
-        try:
-            require_same_structure(values, column.path, column.slots.name_of)
-        except ValueError as error:
-            raise ValueError(f"{error} A tuple is structure: use a list for a sequence.") from None
+        for i, value in enumerate(values):
+            if len(value) != len(values[0]):
+                fix = "A tuple is structure: use a list for a sequence."
+                raise ValueError(f"{column.conflict(0, i)} {fix}")
+        require_same_structure(values, column.path, column.slots.name_of)
     cls = type(model_container(values)) if len(column.types) > 1 else type(values[0])
     below = hints.by_key(range(len(values[0])), column.path, may_add=False)
     items = [infer(column.child(i, x), below.get(i, NO_HINTS)) for i, x in enumerate(zip(*values))]
@@ -206,11 +319,20 @@ _FIX = "Correct the row, or the spec."
 
 def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
     """The column as a tree of `Unpadded` leaves, in the very structure of the spec."""
-    if column.has_wrappers():
+    if isinstance(spec, ArraySpec) and spec.is_open and column.values:
+        return _inferred_in_library(column, spec, hints)
+    if column.has_wrappers() and (not hints.is_opaque or _has_masked(column)):
         column = column.replaced([unwrap_row(value) for value in column.values])
     if isinstance(spec, OptionalSpec) or hints.is_optional:
         item = spec.item if isinstance(spec, OptionalSpec) else spec
         return column.masked(lambda present: conform(present, item, hints.past_optional()))
+    if hints.is_opaque:
+        if spec != ArraySpec((), "object") and not (isinstance(spec, ArraySpec) and spec.is_open):
+            raise ValueError(
+                f"{show(column.path)} is in `opaque`, but the spec has {_describe(spec)}. Take the "
+                "spec from rows that were collated with the same `opaque`."
+            )
+        return Unpadded(column.objects(), column.slots)
     if isinstance(spec, ConstantSpec):
         value = spec.value
         fix = _FIX if value is not None else "Take the spec from rows that have a value there."
@@ -223,13 +345,25 @@ def conform(column: Column, spec: Spec, hints: Hints) -> Tree:
     if spec._codec is not None:
         column = _encoded(column, spec._codec.encode)
     if hints.is_ragged and isinstance(spec, ArraySpec) and spec.shape:
-        spec = ListSpec(ArraySpec(spec.shape[1:], spec.dtype, spec.library))
+        spec = _with_list_axes(spec, hints.axes, column.path)
     if isinstance(spec, (ListSpec, AxisSpec)):
-        return _conformed_lists(column, spec, hints.past_ragged())
+        if hints.axes == FIRST_AXIS:
+            return _conformed_lists(column, spec, hints.past_ragged())
+        if holds_arrays(column):
+            return _conformed_axes(column, spec, hints)
+        item = spec.item.item if isinstance(spec.item, OptionalSpec) else spec.item
+        goes_on = not isinstance(item, ArraySpec) or item.is_open
+        return _conformed_lists(column, spec, hints if goes_on else hints.past_ragged())
     if isinstance(spec, FieldsSpec):
         return _conformed_fields(column, spec, hints)
     assert isinstance(spec, ArraySpec)
     return _conformed_arrays(column, spec)
+
+
+def _inferred_in_library(column: Column, spec: ArraySpec, hints: Hints) -> Tree:
+    """Items that the spec leaves open take only its library."""
+    tree = infer(column, hints)
+    return map_leaves(lambda leaf: Unpadded(_in_library(leaf.values, spec), leaf.slots), tree)
 
 
 def _describe(spec: Spec | None) -> str:
@@ -263,6 +397,34 @@ def _encoded(column: Column, encode: Callable[[Any], Any]) -> Column:
     return column.replaced(values)
 
 
+def _with_list_axes(spec: ArraySpec, axes: Axes, path: Path) -> Spec:
+    order = axis_order(axes, spec.shape, path, "the spec")
+    shape = tuple([spec.shape[axis] for axis in order[len(axes) :]])
+    lists: Spec = ArraySpec(shape, spec.dtype, spec.library)
+    for _ in axes:
+        lists = ListSpec(lists)
+    return lists
+
+
+def _conformed_axes(column: Column, spec: Spec, hints: Hints) -> Tree:
+    item, levels = spec, 0
+    while isinstance(item, ListSpec):
+        item, levels = item.item, levels + 1
+    if isinstance(item, ArraySpec) and item.is_open and levels <= len(hints.axes):
+        return conform(column, item, hints)
+
+    def finish(rows: Array, slots: Slots) -> Tree:
+        shape = shape_of(rows)[1:]
+        if not (isinstance(item, ArraySpec) and (levels, item.shape) == (len(hints.axes), shape)):
+            raise ValueError(
+                f"With the ragged axes {hints.axes}, {show(column.path)} has items of shape "
+                f"{shape}, but the spec has {_describe(spec)}. {_FIX}"
+            )
+        return _fitted(rows, item, slots, column.path)
+
+    return ragged_axes(column, hints.axes, finish)
+
+
 def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) -> Tree:
     if not column.types <= {list, tuple}:
         _require(column, spec, lambda x: form_of(x) in ("list", "tuple") or has_rows(x))
@@ -274,6 +436,8 @@ def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) ->
     is_plain = isinstance(item, ArraySpec) and item.dtype != "object" and not any(hints)
     if is_plain and column.values and all(map(backends.is_array, column.values)):
         assert isinstance(item, ArraySpec)
+        if item.is_open:
+            return conform(column, item, NO_HINTS._replace(ragged={(): FIRST_AXIS}))
         _require(column, spec, lambda x: shape_of(x)[1:] == item.shape or x.shape == (0,))
         return ragged_rows(column, lambda rows, slots: _fitted(rows, item, slots, column.path))
     lengths = column.lengths()
@@ -309,7 +473,8 @@ def _conformed_arrays(column: Column, spec: ArraySpec) -> Tree:
     if not column.values:
         return _fitted(np.zeros(0), spec, column.slots, column.path)
     if spec.dtype == "object" and not spec.shape:
-        _require(column, spec, lambda x: form_of(x) in ("scalar", "array") and not has_rows(x))
+        fix = f"Correct the row, or {opaque_fix(column.path)}."
+        _require(column, spec, lambda x: form_of(x) in ("scalar", "array") and not has_rows(x), fix)
         values = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in column.values]
         return Unpadded(np.fromiter(values, object, len(values)), column.slots)
     if spec.shape or not column.types <= {bool, int, float}:
@@ -321,6 +486,8 @@ def _conformed_arrays(column: Column, spec: ArraySpec) -> Tree:
 
 
 def _as_leaf(value: Any, path: Path) -> Any:
+    if type(value) is np.ndarray:  # Objects stay objects, even if they are all mappings.
+        return value
     return as_tree(list(value) if type(value) is tuple else value, path)
 
 
@@ -337,15 +504,15 @@ def _fitted(rows: Array, spec: ArraySpec, slots: Slots, path: Path) -> Unpadded:
         rows = as_objects(rows)
     elif spec_dtype(rows) != name:
         rows = _as_other(rows, name, slots, path)
-    if on_host and spec.library != "numpy":
-        dtype = spec.dtype if is_foreign else None
-        is_torch = spec.library == "torch"
-        rows = (
-            tree_to_torch(rows, dtype, None, non_blocking=False)
-            if is_torch
-            else tree_to_jax(rows, dtype, None)
-        )
-    return Unpadded(rows, slots)
+    return Unpadded(_in_library(rows, spec, spec.dtype if is_foreign else None), slots)
+
+
+def _in_library(rows: Array, spec: ArraySpec, dtype: str | None = None) -> Array:
+    if spec.library == "numpy" or backends.of(rows) is not backends.NUMPY:
+        return rows
+    if spec.library == "torch":
+        return tree_to_torch(rows, dtype, None, non_blocking=False)
+    return tree_to_jax(rows, dtype, None)
 
 
 def _as_other(rows: Array, name: str, slots: Slots, path: Path) -> Array:

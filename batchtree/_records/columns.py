@@ -3,18 +3,19 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _backends as backends
 from .._backends import shape_of
 from .._backends.dtypes import Array
-from .._ops.coerce import fields_of, is_list, plain_key, stack_leaves, too_deep, types_in
+from .._ops.coerce import is_list, plain_key, stack_leaves, too_deep, types_in
+from .._ops.foreign import fields_of, is_record, require_plain_array
 from .._ops.index import iterate_rows, select_rows
 from .._tree.kinds import MASKED, RAGGED
 from .._tree.padding import Slots, Unpadded
-from .._tree.paths import PathLike, dotted, show, splits, unknown_path
+from .._tree.paths import dotted, show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of
 from .._tree.tracing import concrete
 
@@ -53,7 +54,16 @@ class Column:
         return RAGGED.make(build(self.slots.lists(lengths)), Unpadded(lengths, self.slots))
 
     def stacked(self) -> Array:
-        return stack_leaves(self.values, 0, self.path, self.slots.name_of, self.types)
+        try:
+            return stack_leaves(self.values, 0, self.path, self.slots.name_of, self.types)
+        except ValueError:
+            self.require_shapes(range(len(self.values)), ())  # Its advice is for collate.
+            raise
+
+    def objects(self) -> Array:
+        """The values as they are. A row of an object array may still be in its 0-d array."""
+        values = [x[()] if _is_boxed(x) else x for x in self.values]
+        return np.fromiter(values, object, len(values))
 
     def lengths(self) -> Array:
         return np.fromiter(map(len, self.values), np.int64, len(self.values))
@@ -62,6 +72,9 @@ class Column:
         """The `count` items of all the lists, end to end."""
         if count > _SUSPECT_ITEMS and len(set(map(id, self.values))) < len(self.values):
             _require_finite(self.values, self.depth - 1, {}, self.path)
+        if not self.types <= {list}:
+            for value in filter(backends.is_array, self.values):
+                require_plain_array(value, self.path)
         items: list[Any] = []
         for value in self.values:
             items.extend(value)
@@ -74,7 +87,7 @@ class Column:
         """For each key of any of the records, its value in each of them, or None."""
         rows: Sequence[Any] = self.values
         if self.types != {dict}:
-            rows = [dict(fields_of(value) or {}) for value in rows]
+            rows = [dict(fields_of(value, self.path) or {}) for value in rows]
         columns: dict[Any, Sequence[Any]]
         try:
             columns = {key: list(map(itemgetter(key), rows)) for key in (rows[0] if rows else ())}
@@ -85,12 +98,45 @@ class Column:
             columns = {key: [row.get(key) for row in rows] for key in set().union(*rows)}
         return {plain_key(key, self.path): column for key, column in columns.items()}
 
+    def names(self, i: int, j: int) -> list[str]:
+        """Where two values are: their rows and, if that is one row, their places in its lists."""
+        both = [self.slots.position_of(i), self.slots.position_of(j)]
+        shown = both if both[0][0] == both[1][0] else [at[:1] for at in both]
+        return ["row " + ", item ".join(map(str, at)) for at in shown]
+
     def conflict(self, i: int, j: int) -> ValueError:
+        first, second = self.names(i, j)
         return ValueError(
-            f"{show(self.path)} is {in_words(self.values[i])} in {self.slots.name_of(i)} but "
-            f"{in_words(self.values[j])} in {self.slots.name_of(j)}. Give it one form in every "
-            "row, or None."
+            f"{show(self.path)} is {in_words(self.values[i])} in {first} but "
+            f"{in_words(self.values[j])} in {second}. Give it one form in every row, or "
+            f"{opaque_fix(self.path)}."
         )
+
+    def require_shapes(self, among: Sequence[int], varying: Collection[int]) -> None:
+        """Raise unless these values have one shape, but for the axes `varying`."""
+        shapes = [shape_of(backends.as_array(self.values[i])) for i in among]
+        fixed = [[-1 if axis in varying else n for axis, n in enumerate(s)] for s in shapes]
+        odd = next((k for k, shape in enumerate(fixed) if shape != fixed[0]), None)
+        if odd is None:
+            return
+        fix = f"Give it one number of axes, or {opaque_fix(self.path)}"
+        if len(set(map(len, shapes))) == 1:
+            axes = [axis for axis, sizes in enumerate(zip(*fixed)) if len(set(sizes)) > 1]
+            ragged = {dotted(self.path): tuple(sorted([*varying, *axes]))}
+            fix = f"To pad the axes that vary, pass ragged={ragged}"
+        first, second = self.names(among[0], among[odd])
+        raise ValueError(
+            f"{show(self.path)} has shape {shapes[0]} in {first} but {shapes[odd]} in {second}. "
+            f"{fix}."
+        ) from None
+
+
+def opaque_fix(path: Path) -> str:
+    return f"keep its values as objects with opaque={[dotted(path)]}"
+
+
+def _is_boxed(value: Any) -> bool:
+    return type(value) is np.ndarray and value.shape == () and value.dtype.kind == "O"
 
 
 def form_of(value: Any) -> str:
@@ -103,7 +149,7 @@ def form_of(value: Any) -> str:
         return "array"
     if isinstance(value, (str, int, float)):
         return "scalar"
-    if fields_of(value) is not None:
+    if is_record(value):
         return "record"
     return "list" if is_list(value) else "scalar"
 
@@ -143,43 +189,3 @@ def _require_finite(value: Any, depth: int, heights: dict[int, int], path: Path)
 def _may_nest(cls: type) -> bool:
     is_container = issubclass(cls, (Sequence, Mapping)) or hasattr(cls, "__dataclass_fields__")
     return is_container and not issubclass(cls, (str, bytes, bytearray, WrapperNode))
-
-
-class Hints(NamedTuple):
-    """What is left of each path at the current place. An empty rest means this very place."""
-
-    ragged: tuple[PathLike, ...] = ()
-    optional: tuple[PathLike, ...] = ()
-
-    @property
-    def is_ragged(self) -> bool:
-        return () in self.ragged or "" in self.ragged
-
-    @property
-    def is_optional(self) -> bool:
-        return () in self.optional or "" in self.optional
-
-    def past_ragged(self) -> "Hints":
-        return Hints(tuple(filter(None, self.ragged)), self.optional)
-
-    def past_optional(self) -> "Hints":
-        return Hints(self.ragged, tuple(filter(None, self.optional)))
-
-    def by_key(self, keys: Collection[Key], path: Path, *, may_add: bool) -> dict[Key, "Hints"]:
-        """The hints for each child. With `may_add`, an optional key need not be in any record."""
-        if not (self.ragged or self.optional):
-            return {}
-        names = {str(key): key for key in keys}
-        found: dict[Key, tuple[list[PathLike], list[PathLike]]] = {}
-        for slot, paths in ((1, self.optional), (0, self.ragged)):
-            for rest in filter(None, paths):
-                ways = [(str(head), tail) for head, tail in splits(rest)]
-                head, tail = next((way for way in ways if way[0] in names), ways[-1])
-                if head not in names and not (slot and may_add):
-                    known = [(*path, key) for key in keys]
-                    raise KeyError(unknown_path(dotted((*path, dotted(rest))), known))
-                found.setdefault(names.setdefault(head, head), ([], []))[slot].append(tail)
-        return {key: Hints(*map(tuple, both)) for key, both in found.items()}
-
-
-NO_HINTS = Hints()

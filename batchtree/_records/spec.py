@@ -1,21 +1,24 @@
 """What one row looks like, read from a tree or from a Gymnasium space."""
 
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes, shape_of
+from .._backends import Backend, dtypes, shape_of
 from .._backends.dtypes import Shape
 from .._nodes.batch import Batch
-from .._ops.coerce import as_tree, plain_key
+from .._ops.coerce import as_tree, plain_key, too_deep
+from .._ops.foreign import fields_of
 from .._tree.engine import flatten, placed_leaves
-from .._tree.paths import dotted, show
+from .._tree.kinds import RAGGED
+from .._tree.paths import dotted, is_under, show
 from .._tree.protocol import (
+    MAX_DEPTH,
     Key,
     Path,
     Tree,
@@ -63,6 +66,8 @@ class ArraySpec(Spec):
     #: The dtype's name. Strings of any width are "str", and bytes "bytes".
     dtype: str
     library: str = field(default="numpy", compare=False)
+    #: Whether it stands for the items of lists that were all empty, which may be anything.
+    is_open: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,6 +104,9 @@ class ConstantSpec(Spec):
     value: Any
 
 
+_ANYTHING = "anything"
+
+
 def outline(spec: Spec, path: Path = (), prefix: str = "") -> Iterator[tuple[Path, str]]:
     """The path of each part and what it is, in words. Equal specs have equal outlines."""
     if isinstance(spec, (ListSpec, OptionalSpec, AxisSpec)):
@@ -110,6 +118,8 @@ def outline(spec: Spec, path: Path = (), prefix: str = "") -> Iterator[tuple[Pat
             yield path, prefix + ("tuple" if spec.is_tuple else "record")
         for key, child in spec.fields:
             yield from outline(child, (*path, key))
+    elif isinstance(spec, ArraySpec) and spec.is_open:
+        yield path, prefix + _ANYTHING
     elif isinstance(spec, ArraySpec):
         yield path, f"{prefix}{spec.dtype}[{', '.join(map(str, spec.shape))}]"
     elif isinstance(spec, ConstantSpec):
@@ -119,8 +129,10 @@ def outline(spec: Spec, path: Path = (), prefix: str = "") -> Iterator[tuple[Pat
 def spec_of(tree: Any, /) -> Spec:
     """The structure, shapes and dtypes of one row of a tree, or of a Gymnasium space's samples.
 
-    A record (a tree with a scalar in it, or with unequal lengths) is its own row. Take the
-    spec from enough rows that every list has had an item, and every optional field a value.
+    A record (a tree with a scalar in it, or with unequal lengths) is its own row. Take the spec
+    from enough rows that every optional field has had a value. Lists that are all empty leave the
+    type of their items open. A dict or tuple of spaces, or the result of `jax.eval_shape`, will do
+    too.
 
     Of the spaces, `Sequence` becomes a Ragged; `Graph` the Raggeds `nodes`, `edges` and
     `edge_links`, the last two optional; and `OneOf` an `index` and a tuple of Masked `options`.
@@ -136,20 +148,29 @@ def spec_of(tree: Any, /) -> Spec:
     """
     if isinstance(tree, Spec):
         return tree
-    if is_space(tree):
-        return spec_of_space(tree)
+    if _holds_space(tree):
+        return _spec_of_parts(tree, ())
     tree = as_tree(tree)
     return _spec_below(tree, 0 if row_count(flatten(tree)) is None else 1)
 
 
 def as_spec(spec: Any) -> Spec:
-    if not (isinstance(spec, Spec) or is_space(spec)):
+    if not (isinstance(spec, Spec) or _holds_space(spec)):
         raise TypeError(f"`spec` must come from bt.spec_of, got a {type(spec).__name__}.")
     return spec_of(spec)
 
 
+def _is_abstract(leaf: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+def _backend_of(leaf: Any) -> Backend:
+    return backends.load("jax") if _is_abstract(leaf) else backends.of(leaf)
+
+
 def spec_dtype(leaf: Any) -> str:
-    name = backends.dtype_name(leaf)
+    name = str(leaf.dtype) if _is_abstract(leaf) else backends.dtype_name(leaf)
     return {"U": "str", "S": "bytes"}.get(dtypes.kind(name), name)
 
 
@@ -160,13 +181,15 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
     if isinstance(tree, WrapperNode):
         kind, marker = kind_of(tree), marker_of(tree)
         shape, item = kind.batch_shape(marker), _spec_below(tree.values, kind.item_rank(marker))
+        if kind is RAGGED and isinstance(item, ArraySpec) and kind.is_untyped(tree):
+            item = replace(item, is_open=True)
         spec: Spec = ListSpec(item) if kind.holds_lists else OptionalSpec(item)
         for size in reversed(shape[rank:]):
             spec = AxisSpec(spec, size)
         return spec
     children = children_of(tree)
     if children is None:
-        return ArraySpec(shape_of(tree)[rank:], spec_dtype(tree), backends.of(tree).NAME)
+        return ArraySpec(shape_of(tree)[rank:], spec_dtype(tree), _backend_of(tree).NAME)
     fields = tuple([(key, _spec_below(child, rank)) for key, child in children.items()])
     return FieldsSpec(fields, isinstance(tree, tuple), type(tree))
 
@@ -175,7 +198,7 @@ def check(tree: Any, spec: Any) -> None:
     """Raise a ValueError, naming each field that differs, unless `spec_of(tree) == spec`.
 
     Libraries (with JAX's narrowing to 32 bits), the number of rows and the width of padding do not
-    count.
+    count, and neither do the items of lists that the spec leaves open.
 
     Examples:
         >>> spec = bt.spec_of(bt.Batch(obs=np.zeros((8, 4), np.float32)))
@@ -183,8 +206,14 @@ def check(tree: Any, spec: Any) -> None:
     """
     tree = as_tree(tree)
     wanted, got = dict(outline(as_spec(spec))), dict(outline(spec_of(tree)))
+    got = {path: text.replace(f"of {_ANYTHING}", "of float64[]") for path, text in got.items()}
+    free = {
+        path
+        for path, text in wanted.items()
+        if text.endswith(_ANYTHING) and got.get(path, "").startswith(text.removesuffix(_ANYTHING))
+    }
     for place, leaf in placed_leaves(tree):
-        backend = backends.of(leaf)
+        backend = _backend_of(leaf)
         for name in ("int64", "uint64", "float64", "complex128") if place.marks is None else ():
             if place.path in wanted:
                 wanted[place.path] = wanted[place.path].replace(name, backend.nearest_dtype(name))
@@ -192,7 +221,7 @@ def check(tree: Any, spec: Any) -> None:
         f"{show(path)} is {got.get(path, 'not there')} in the tree, but "
         f"{wanted.get(path, 'not there')} in the spec."
         for path in {**wanted, **got}
-        if wanted.get(path) != got.get(path)
+        if wanted.get(path) != got.get(path) and not is_under(path, free)
     ]
     if lines:
         raise ValueError(" ".join([*lines[:8], "Build the tree with bt.collate(records, spec)."]))
@@ -201,6 +230,35 @@ def check(tree: Any, spec: Any) -> None:
 def is_space(value: Any) -> bool:
     gymnasium = sys.modules.get("gymnasium")
     return gymnasium is not None and isinstance(value, gymnasium.Space)
+
+
+def _parts_of(value: Any) -> Mapping[Any, Any] | None:
+    return dict(enumerate(value)) if isinstance(value, tuple) else fields_of(value)
+
+
+def _holds_space(value: Any, path: Path = ()) -> bool:
+    if is_space(value) or isinstance(value, Spec):
+        return True
+    if len(path) > MAX_DEPTH:
+        raise too_deep(path)
+    if isinstance(value, list) and len(value) > 0 and is_space(value[0]):
+        raise TypeError(f"{show(path)} is a list of spaces. Make it a tuple, or use one of them.")
+    return any(_holds_space(part, (*path, key)) for key, part in (_parts_of(value) or {}).items())
+
+
+def _spec_of_parts(value: Any, path: Path) -> Spec:
+    """The spec of a space, or of containers with spaces in them. Other parts are one example."""
+    if is_space(value):
+        return spec_of_space(value, path)
+    if isinstance(value, Spec):
+        return value
+    if not _holds_space(value, path):
+        return _spec_below(as_tree(value, path), 0)
+    specs = {key: _spec_of_parts(x, (*path, key)) for key, x in (_parts_of(value) or {}).items()}
+    if isinstance(value, tuple):
+        return FieldsSpec(tuple(specs.items()), is_tuple=True, cls=type(value))
+    fields = {plain_key(key, path): spec for key, spec in specs.items()}
+    return _record(fields, Codec(_unchanged, partial(_in_order, list(fields))))
 
 
 def spec_of_space(space: Any, path: Path = ()) -> Spec:

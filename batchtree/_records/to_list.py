@@ -105,6 +105,8 @@ def _decoded(row: Any, spec: Spec, path: Path) -> Any:
     """A plain record in the containers that the spec's space uses."""
     if row is None or isinstance(spec, ConstantSpec):
         return row
+    if isinstance(spec, ArraySpec) and spec.is_open:
+        return row
     if isinstance(spec, OptionalSpec):
         return _decoded(row, spec.item, path)
     if isinstance(spec, (ListSpec, AxisSpec)) and isinstance(row, list):

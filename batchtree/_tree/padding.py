@@ -1,7 +1,7 @@
 """Padding: what fills it, which values are not padding, and making room for more."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,10 @@ from .tracing import concrete
 
 _MAX_PADDED_BYTES = 2 * 2**30
 _MIN_DATA_SHARE = 0.05
+_PADDING_FIX = (
+    "Truncate the longest lists, batch lists of similar length together, or ask for it with "
+    "bt.pad(items, length=...)."
+)
 
 
 class Fill:
@@ -90,11 +94,12 @@ def is_wasteful(padded_bytes: int, data_bytes: int) -> bool:
     return padded_bytes > _MAX_PADDED_BYTES and data_bytes < _MIN_DATA_SHARE * padded_bytes
 
 
-def padding_error(padded_bytes: int, data_bytes: int, path: Path) -> ValueError:
+def padding_error(
+    padded_bytes: int, data_bytes: int, path: Path, fix: str = _PADDING_FIX
+) -> ValueError:
     return ValueError(
         f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
-        f"{data_bytes / padded_bytes:.2%} is data. Truncate the longest lists, batch lists of "
-        "similar length together, or ask for it with bt.pad(items, length=...)."
+        f"{data_bytes / padded_bytes:.2%} is data. {fix}"
     )
 
 
@@ -275,11 +280,17 @@ class Slots:
         child.shape, child._parent, child._counts = self.shape + axes, self, counts
         return child
 
-    def name_of(self, i: int) -> str:
-        """The row that the i-th packed value came from, for errors."""
+    def position_of(self, i: int) -> tuple[int, ...]:
+        """The row that the i-th packed value came from, and its place in each list there."""
         if self._parent is None:
-            return f"row {i}"
-        return self._parent.name_of(int(np.searchsorted(np.cumsum(self._counts), i, "right")))
+            return (i,)
+        ends = np.cumsum(self._counts)
+        owner = int(np.searchsorted(ends, i, "right"))
+        within = () if self._counts.dtype == bool else (int(i - ends[owner] + self._counts[owner]),)
+        return (*self._parent.position_of(owner), *within)
+
+    def name_of(self, i: int) -> str:
+        return f"row {self.position_of(i)[0]}"
 
     @cached_property
     def _mask(self) -> Array:
@@ -308,13 +319,18 @@ def unpadded_leaves(tree: Tree, slots: Slots) -> Tree:
     return map_leaves(lambda leaf: Unpadded(leaf, slots), tree)
 
 
-def pad_leaves(tree: Tree) -> Tree:
-    """A tree with `Unpadded` leaves, padded. It is refused first if it is nearly all filler."""
+def pad_leaves(tree: Tree, fix_for: Callable[[Path], str]) -> Tree:
+    """A tree with `Unpadded` leaves, padded. It is refused first if it is nearly all filler.
+
+    `fix_for` words the advice, given the path of the outermost wrapper over the largest leaf.
+    """
     flat = flatten(tree)
     sizes = [leaf.padded_bytes() for leaf in flat.leaves]
     data_bytes = sum([byte_size(leaf.values) for leaf in flat.leaves])
     if is_wasteful(sum(sizes), data_bytes):
-        raise padding_error(sum(sizes), data_bytes, places_of(flat)[sizes.index(max(sizes))].path)
+        largest = places_of(flat)[sizes.index(max(sizes))]
+        outermost = places_of(flat)[largest.under[0]] if largest.under else largest
+        raise padding_error(sum(sizes), data_bytes, largest.path, fix_for(outermost.path))
     leaves = [leaf.slots.place(leaf.values) for leaf in flat.leaves]
     # Lengths and flags are counted in NumPy, but belong in the library of their values.
     foreign = [i for i, leaf in enumerate(leaves) if backends.of(leaf) is not backends.NUMPY]
