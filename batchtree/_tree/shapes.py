@@ -53,15 +53,15 @@ def require_equal_lengths(tree: Tree, parts: list[Any], fix: str) -> None:
     """Raise if the leaves all have rows, but not equally many. `parts` are its leaves or nodes."""
     length, differ = None, False
     for part in parts:
-        is_node = isinstance(part, Node)
+        is_node = isinstance(part, (Node, type))  # A class has only its instances' `shape`.
         for shape in shapes_of(flatten(part)) if is_node else (getattr(part, "shape", None),):
-            if not isinstance(shape, tuple) or len(shape) == 0 or isinstance(part, type):
+            if shape is None or len(shape) == 0:
                 return
             if length is None:
                 length = shape[0]
             elif shape[0] != length:
                 differ = True
-    if differ:
+    if differ and all([len(shape) > 0 for shape in shapes_of(flatten(tree))]):
         raise disagreement(flatten(tree), 0, fix)
 
 
