@@ -32,7 +32,7 @@ from ._ops.reduce import isnull, reduce
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.where import where
 from ._ops.write import allocate, clear, set_rows
-from ._records.collate import collate
+from ._records.collate import collate, collate_columns
 from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list
 from ._transforms import at, compose, pipe
@@ -55,6 +55,7 @@ __all__ = [
     "chunk",
     "clear",
     "collate",
+    "collate_columns",
     "compose",
     "describe",
     "diff",

@@ -39,7 +39,8 @@ from .._tree.protocol import (
 )
 from .._tree.shapes import require_leading, row_count
 from .._tree.walks import Operands, Zip, is_kind, leading_kind, lined_up
-from .coerce import are_plain_arrays, as_tree, fields_of
+from .coerce import are_plain_arrays, as_tree
+from .foreign import fields_of
 
 Prepare = Callable[[Array, Array], Array]
 LeafTest = Callable[[Path, Any], bool]
