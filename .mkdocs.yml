@@ -12,6 +12,7 @@ nav:
   - concepts.md
   - ragged.md
   - collating.md
+  - lists.md
   - jit.md
   - looking.md
   - Files and scale:

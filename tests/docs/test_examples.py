@@ -2,13 +2,16 @@
 
 import re
 import runpy
+import statistics
 
 import numpy as np
 import pytest
+import torch
 
 import batchtree as bt
 
 from ..processes import ROOT, run_python
+from ..trees import rows_of
 
 EXAMPLES = ROOT / "docs/examples"
 
@@ -53,3 +56,40 @@ def test_advantages_equal_their_definition(capsys):
     steps = bt.to_jax(script["Steps"](reward=reward, value=value[:-1], done=done))
     result = script["with_advantages"](steps, bt.to_jax(value[-1]))
     np.testing.assert_allclose(result.advantage, expected, atol=1e-5)
+
+
+def test_grpo_learns(capsys):
+    runpy.run_path(str(EXAMPLES / "grpo.py"), run_name="__main__")
+    first, last = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))
+    assert last > max(0.8, 3 * first)
+    assert ".values" not in (EXAMPLES / "grpo.py").read_text()
+
+
+def test_the_grpo_loss_and_its_gradient_equal_a_plain_loops():
+    script = runpy.run_path(str(EXAMPLES / "grpo.py"))
+    torch.manual_seed(1)
+    model = script["Model"]()
+    batch = script["collect"](model, script["make_questions"]())
+    assert len(bt.bucket(batch.tokens.lengths, script["TOKEN_BUDGET"])) > 1
+    loss = script["backward"](model, batch)
+
+    prompts = [prompt for prompt in script["PROMPTS"] for _ in range(script["SAMPLES"])]
+    responses = rows_of(batch.response)
+    assert len(set(map(len, responses))) > 1
+    for response in responses:
+        assert script["END"] not in response[:-1]
+        assert response[-1] == script["END"] or len(response) == script["NEW_TOKENS"]
+    rewards = [response.count(script["TARGET"]) / len(response) for response in responses]
+    terms = []
+    for prompt, response, reward in zip(prompts, responses, rewards, strict=True):
+        peers = [other for same, other in zip(prompts, rewards) if same == prompt]
+        advantage = (reward - statistics.mean(peers)) / (statistics.pstdev(peers) + 1e-4)
+        for i, token in enumerate(response):
+            seen = torch.tensor([prompt + response[:i]])
+            logits = model(seen, torch.ones_like(seen, dtype=torch.bool))[0, -1]
+            terms.append(-logits.log_softmax(0)[token] * advantage)
+    expected = torch.stack(terms).mean()
+    assert loss == pytest.approx(expected.item(), abs=1e-5)
+    parameters = list(model.parameters())
+    for parameter, gradient in zip(parameters, torch.autograd.grad(expected, parameters)):
+        torch.testing.assert_close(parameter.grad, gradient, atol=1e-5, rtol=1e-4)
