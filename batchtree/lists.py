@@ -18,7 +18,7 @@ from ._ops.arithmetic import ONE_BOOL
 from ._ops.coerce import as_inputs, as_tree
 from ._ops.fields import is_numeric
 from ._ops.index import read_keys
-from ._ops.join import join, require_same_fields
+from ._ops.join import cat_leaves, join, require_same_fields
 from ._ops.map import Paired, with_one_batch_shape
 from ._ops.pad import require_ragged
 from ._ops.reduce import Empties, running_sums
@@ -63,7 +63,7 @@ def concat(parts: Iterable[Any]) -> Ragged:
     trees = [as_tree(part) for part in given]
     lists = [tree for tree in trees if isinstance(tree, RaggedNode)]
     batch = max([shape_of(r.lengths) for r in lists], key=len) if lists else None
-    like = leaf_for_markers(tuple(trees))
+    like = next((x for x in map(leaf_for_markers, trees) if x is not None), None)
     for i, tree in enumerate(trees):
         if isinstance(given[i], list) and is_leaf(tree) and is_numeric(tree) and like is not None:
             tree = backends.to_library_of(tree, like)
@@ -78,8 +78,10 @@ def concat(parts: Iterable[Any]) -> Ragged:
 
     def end_to_end(nodes: list[Any]) -> Tree:
         values = [r.values for r in nodes]
-        require_same_fields({f"part {i}": tree for i, tree in enumerate(values)}, ())
-        return join(values, axis, stacking=False, missing="raise", name_of=lambda i: f"part {i}")
+        if all([is_leaf(tree) for tree in values]):
+            return cat_leaves(values, axis, (), _name_part)
+        require_same_fields({_name_part(i): tree for i, tree in enumerate(values)}, ())
+        return join(values, axis, stacking=False, missing="raise", name_of=_name_part)
 
     values, masks = ignoring_padding(end_to_end, nodes), [present_in(r) for r in nodes]
     masks = [backends.to_library_of(mask, like) for mask in masks]
@@ -137,9 +139,9 @@ def slice(r: Ragged, start: Any = None, stop: Any = None) -> Ragged:
     lengths, width = _wide_lengths(node), max_len(node)
     start, stop = _per_list(start, "start", node), _per_list(stop, "stop", node)
     first = 0 if start is None else _within(start, lengths)
-    counts = (lengths if stop is None else _within(stop, lengths)) - first
-    counts = backends.as_array(counts * (counts > 0))
+    counts = lengths if stop is None else _within(stop, lengths)
     backend, new_width = backends.of(lengths), _sliced_width(start, stop, width)
+    counts = backends.as_array(counts if start is None else backend.clip(counts - first, 0, width))
     filled, picks = backend.length_mask(counts, new_width), backend.arange(new_width, lengths)
     picks = (picks if start is None else backends.as_array(first)[..., None] + picks) * filled
     return _ragged(Gather(filled, width, positions=picks).of(node.values), counts)
@@ -324,6 +326,10 @@ def _ragged(values: Tree, lengths: Array) -> Ragged:
     return node
 
 
+def _name_part(i: int) -> str:
+    return f"part {i}"
+
+
 def _kept(values: Tree, keep: Array) -> Ragged:
     gather, lengths = keeping(keep)
     return _ragged(gather.of(values), lengths)
@@ -443,14 +449,14 @@ def _integers(x: Any, name: str, like: Array, reach: int) -> Array:
     if dtypes.kind(dtype) == "u":  # The largest have just wrapped.
         wide = backend.where(wide < 0, backend.full((), reach + 1, wide), wide)
     # JAX would wrap the largest too.
-    return backends.to_library_of(wide.clip(-reach - 1, reach + 1), like)
+    return backends.to_library_of(backend.clip(wide, -reach - 1, reach + 1), like)
 
 
 def _within(bound: Any, lengths: Array) -> Array:
     """A bound of a slice as a position from 0 to each length."""
     backend = backends.of(lengths)
     if not backends.is_array(bound) and bound >= 0:
-        return lengths.clip(0, bound)
+        return backend.clip(lengths, 0, bound)
     bound = backends.as_array(bound + (bound < 0) * lengths)
     return backend.where(bound < lengths, bound * (bound > 0), lengths)
 

@@ -16,7 +16,16 @@ LAYERS = [
     {"_ops"},
     {"_nodes"},
     {"_records"},
-    {"_transforms", "_describe", "_files", "_arrow", "_distributed", "distributed", "_hooks"},
+    {
+        "lists",
+        "_transforms",
+        "_describe",
+        "_files",
+        "_arrow",
+        "_distributed",
+        "distributed",
+        "_hooks",
+    },
     {"__init__"},
 ]
 OPTIONAL = {"torch", "jax", "gymnasium", "pyarrow", "ml_dtypes"}

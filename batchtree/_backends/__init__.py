@@ -64,6 +64,8 @@ class Backend(Protocol):
     def reduce(self, op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
         """One of "sum", "mean", "max", "min", "any" and, along one axis, "cumsum"."""
 
+    def clip(self, x: Array, low: int, high: int, /) -> Array: ...
+
     def argsort(self, x: Array) -> Array:
         """The stable order along the last axis, with NaN last."""
 
@@ -134,10 +136,10 @@ def traceable(x: Any) -> Any:
 
 def of(leaf: Any) -> Backend:
     """The back end of a leaf; NumPy's for anything that is not an array."""
+    if type(leaf) is np.ndarray:
+        return NUMPY
     if TORCH is not None and isinstance(leaf, TORCH.ARRAY_TYPE):
         return TORCH  # type: ignore[no-any-return]
-    if isinstance(leaf, np.ndarray):
-        return NUMPY
     if JAX is not None and isinstance(leaf, JAX.ARRAY_TYPE):
         return JAX  # type: ignore[no-any-return]
     return NUMPY
@@ -188,9 +190,11 @@ def host(leaf: Any) -> Array:
 
 def to_library_of(x: Any, leaf: Any) -> Array:
     """An index, mask or list of lengths in the library and on the device of `leaf`."""
-    if type(x) is type(leaf) and of(x) is TORCH and x.device == leaf.device:
-        return x
     source, target = of(x), of(leaf)
+    if source is target and (
+        type(x) is np.ndarray or (source is TORCH and x.device == leaf.device)
+    ):
+        return x
     if source is not target and source is not NUMPY:
         if source.is_traced(x):
             raise TypeError(

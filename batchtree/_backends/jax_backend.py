@@ -14,6 +14,7 @@ NAME = "jax"
 ARRAY_TYPE = jax.Array
 
 broadcast_to = jnp.broadcast_to
+clip = jnp.clip
 concatenate = jnp.concatenate
 stack = jnp.stack
 take_along = jnp.take_along_axis

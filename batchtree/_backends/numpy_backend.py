@@ -13,6 +13,7 @@ NAME = "numpy"
 #: From this many bools on, a mask is quicker to copy together than to compute.
 MASK_WORTH_COPYING = 2**13
 _HUGE_MASK = 2**20
+_WORTH_ROUNDING, _WIDEST_ROUNDED, _LAST = 2**11, 2**9, 2**31 - 1
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
 
@@ -88,7 +89,7 @@ def length_mask(lengths: Array, width: int) -> Array:
     run = np.zeros(2 * width, bool)
     run[:width] = True
     windows = np.ndarray((width + 1, width), bool, run, width, (-1, 1))
-    counts = np.minimum(np.maximum(lengths, 0, dtype=np.intp, casting="unsafe"), width)
+    counts = clip(lengths.astype(np.intp, copy=False), 0, width)
     return windows.take(counts, 0) if lengths.size > width else windows[counts[None]][0]
 
 
@@ -110,7 +111,40 @@ def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
 
 
 def argsort(x: Array) -> Array:
-    return np.argsort(x, -1, stable=True)
+    """NumPy sorts 32-bit integers several times faster than it finds a stable order.
+
+    So each key is rounded, and its position put in its low bits. A list in which the rounding
+    hid a difference is then sorted again, exactly.
+    """
+    width = x.shape[-1]
+    if x.size < _WORTH_ROUNDING or width > _WIDEST_ROUNDED or x.itemsize == 1:
+        return np.argsort(x, -1, stable=True)
+    lists, low = x.reshape(-1, width), 2 ** (width - 1).bit_length() - 1
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = lists.astype(np.float32, order="C")
+    rounded += 0  # Both zeros become one.
+    packed = rounded.view(np.int32)
+    is_nan = rounded != rounded
+    packed ^= (packed >> 31) & _LAST  # Negative floats would sort in reverse.
+    packed[is_nan] = _LAST
+    packed &= ~low
+    packed |= np.arange(width, dtype=np.int32)
+    packed.sort(1)
+    order = packed & low
+    packed |= low
+    flat = packed.reshape(-1)
+    is_tied = (flat[1:] == flat[:-1]) & (flat[1:] != _LAST)
+    at = is_tied.nonzero()[0]
+    if len(at):
+        rows, positions = at // width, order.reshape(-1)
+        is_wrong = lists[rows, positions[at + 1]] < lists[rows, positions[at]]
+        rows = np.unique(rows[is_wrong])
+        order[rows] = np.argsort(lists[rows], 1, stable=True)
+    return order.reshape(x.shape)
+
+
+def clip(x: Array, low: int, high: int) -> Array:
+    return np.minimum(np.maximum(x, low), high)  # Much quicker than np.clip on a small array.
 
 
 def true_first(mask: Array) -> Array:

@@ -17,6 +17,7 @@ ARRAY_TYPE = torch.Tensor
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 as_tensor = torch.as_tensor
+clip = torch.clamp
 is_compiling = torch.compiler.is_dynamo_compiling
 
 _NAMES = {

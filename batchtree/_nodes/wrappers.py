@@ -7,6 +7,7 @@ from .. import _backends as backends
 from .._backends.dtypes import Array
 from .._ops.arithmetic import binary, is_item
 from .._ops.coerce import as_tree
+from .._ops.foreign import require_plain_index
 from .._tree.engine import map_leaves
 from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
 from .._tree.padding import Fill, broadcastable, fill_absent, present_in
@@ -39,6 +40,7 @@ class _Wrapper(Container, abstract=True):
 
 def _initialize(node: WrapperNode, values: Any, marker: Any) -> None:
     kind = kind_of(node)
+    require_plain_index(marker, kind.marker_name)
     node.__dict__["values"] = values = as_tree(values)
     node.__dict__[kind.marker_name] = as_marker(kind, marker, values)
     check_new(node)

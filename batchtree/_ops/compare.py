@@ -31,6 +31,7 @@ from .._tree.shapes import row_count
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
 from .._tree.walks import is_kind, leading_kind, pairing_key
 from .coerce import as_tree
+from .foreign import names_sparse_leaves
 
 _SHOWN = 40
 
@@ -89,6 +90,7 @@ def allclose(a: Any, b: Any, *, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
 
 
 @breaks_graph
+@names_sparse_leaves
 def diff(a: Any, b: Any, *, rtol: float = 0, atol: float = 0) -> Diff:
     """Every difference that `allclose` would find, as a sequence that prints as a table.
 
@@ -141,6 +143,7 @@ def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[
 
 
 @may_break_graph
+@names_sparse_leaves
 def are_equal(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> bool:
     return next(differences(a, b, rtol, atol), None) is None
 

@@ -15,6 +15,7 @@ from .._tree.paths import show
 from .._tree.protocol import Path, Tree
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
 from .coerce import as_tree, keeps_type
+from .foreign import names_sparse_leaves
 
 
 @keeps_type
@@ -108,6 +109,7 @@ def _on_host(leaf: Any, path: Path) -> Array:
 
 
 @may_break_graph
+@names_sparse_leaves
 def tree_to_numpy(tree: Tree, dtype: Any) -> Tree:
     def convert(leaf: Any, name: str, path: Path) -> Any:
         keeps_dtype = dtype is None or dtypes.kind(name) != "f"
@@ -143,6 +145,7 @@ def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tr
 
 
 @breaks_graph
+@names_sparse_leaves
 def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
     jax = backends.load("jax")
     fix = 'Enable 64 bits with jax.config.update("jax_enable_x64", True), or cast the field.'

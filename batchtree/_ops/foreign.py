@@ -5,17 +5,21 @@ None of those libraries is imported. Their objects are known by what their class
 
 import dataclasses
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array
 from .._tree.casting import same_values
-from .._tree.engine import Flat, places_of
+from .._tree.engine import Flat, flatten, places_of, traits_of
 from .._tree.paths import show, show_all
 from .._tree.protocol import BatchNode, Node, Path, in_words
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def is_record(value: Any) -> bool:
@@ -164,6 +168,12 @@ def require_plain_array(value: Any, path: Path) -> None:
     raise TypeError(f"{show(path)} is {problem}.")
 
 
+def require_plain_index(value: Any, name: str) -> None:
+    """`require_plain_array` for an argument that picks or marks rows."""
+    if isinstance(value, np.ndarray):
+        require_plain_array(value, (name,))
+
+
 def refuse_sparse(flat: Flat, path: Path = ()) -> None:
     """Call this when a kernel has failed: a sparse or nested leaf is then the likely reason.
 
@@ -181,6 +191,29 @@ def refuse_sparse(flat: Flat, path: Path = ()) -> None:
         else:
             continue
         raise TypeError(f"{show((*path, *place.path))} is {sort}, which this cannot take. {fix}.")
+
+
+def names_sparse_leaves(fn: Callable[P, R]) -> Callable[P, R]:
+    """Where `fn` fails on an argument with a sparse or nested leaf, the error says so."""
+
+    @wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return fn(*args, **kwargs)
+        except (RuntimeError, IndexError, TypeError):
+            for tree in () if backends.is_compiling() else (*args, *kwargs.values()):
+                if isinstance(tree, (Node, dict)) or backends.is_array(tree):
+                    refuse_sparse(flatten(tree))
+            raise
+
+    return wrapper
+
+
+def refuse_sparse_arrays(flat: Flat) -> None:
+    """SciPy's and JAX's are no arrays to us, so they would pass for single objects."""
+    is_mixed = not backends.is_compiling() and traits_of(flat)[0] is None
+    if is_mixed and any([hasattr(type(leaf), "todense") for leaf in flat.leaves]):
+        refuse_sparse(flat)
 
 
 def _library_of(value: Any) -> str | None:

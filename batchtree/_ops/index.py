@@ -27,7 +27,7 @@ from .._tree.shapes import (
 from .._tree.tracing import may_break_graph, untraceable
 from .._tree.walks import map_tree
 from .coerce import as_tree, keeps_type
-from .foreign import refuse_sparse
+from .foreign import names_sparse_leaves, refuse_sparse, require_plain_index
 
 
 @keeps_type
@@ -317,6 +317,7 @@ def _axes_taken(part: Any) -> int:
 
 def _normal(part: Any, like: Any) -> Any:
     part = backends.traceable(part)
+    require_plain_index(part, "idx")
     if part is None or part is Ellipsis:
         return part
     if isinstance(part, slice):
@@ -370,6 +371,7 @@ def _checked_positions(positions: Array, axis: int, size: int) -> Array:
 
 
 @keeps_type
+@names_sparse_leaves
 def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     """The tree with its first `ndim` axes replaced by `shape`, in which one size may be -1.
 
@@ -403,6 +405,7 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
 
 
 @keeps_type
+@names_sparse_leaves
 def swapaxes(tree: Any, i: int, j: int) -> Any:
     """A view of the tree with axes `i` and `j` exchanged.
 

@@ -10,6 +10,7 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array
+from .._tree.casting import is_null
 from .._tree.engine import flatten, map_leaves, places_of, rebuild
 from .._tree.kinds import MaskedNode, unsupported
 from .._tree.padding import (
@@ -28,6 +29,7 @@ from .._tree.shapes import as_int, length_of, require_choice, require_row_leaves
 from .._tree.tracing import may_break_graph, untraceable
 from .._tree.walks import ABSENT, map_tree
 from .coerce import as_tree
+from .foreign import names_sparse_leaves
 
 Op = Literal[
     "sum",
@@ -58,6 +60,7 @@ _ENDS = ("first", "last")
 
 
 @may_break_graph
+@names_sparse_leaves
 def reduce(r: Any, op: Op, *, empty: Any = None, axis: int | tuple[int, ...] | None = None) -> Any:
     """One item for each list, from its present items alone, whatever the padding holds.
 
@@ -432,6 +435,7 @@ def _discounted(totals: Array, before: tuple[slice, ...], discount: Any, path: P
     return totals
 
 
+@names_sparse_leaves
 def isnull(tree: Any) -> Any:
     """One bool for each row: whether it holds a NaN, NaT, None or absent value anywhere.
 
@@ -451,18 +455,8 @@ def isnull(tree: Any) -> Any:
         if place.marks is None or not place.marks.holds_lists:
             if place.marks is not None:
                 require_marker_dtype(place.marks, leaf, place.path)
-            nulls = keep_present(_nulls(leaf) if place.marks is None else ~leaf, presence.of(i))
+            nulls = keep_present(is_null(leaf) if place.marks is None else ~leaf, presence.of(i))
             while nulls.ndim > 1:
                 nulls = backends.of(nulls).reduce("any", nulls, -1)
             found = found | backends.to_library_of(nulls, found)
     return found
-
-
-def _nulls(leaf: Array) -> Array:
-    if backends.dtype_name(leaf).startswith(("object", "String")):
-        return np.vectorize(_is_null, otypes=[bool])(np.asarray(leaf, object))
-    return leaf != leaf
-
-
-def _is_null(item: Any) -> bool:
-    return item is None or (isinstance(item, (float, np.generic)) and bool(item != item))

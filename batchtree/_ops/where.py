@@ -49,10 +49,12 @@ from .._tree.walks import (
 )
 from .arithmetic import ONE_BOOL
 from .coerce import as_tree
+from .foreign import names_sparse_leaves, refuse_sparse_arrays, require_plain_index
 from .map import in_each_field, is_per_list, per_list_hint, with_one_batch_shape
 
 
 @may_break_graph
+@names_sparse_leaves
 def where(condition: Any, a: Any, b: Any) -> Any:
     """The rows of `a` where `condition` is true, and those of `b` elsewhere.
 
@@ -134,6 +136,7 @@ def _by_row(condition: Any, sides: list[Tree], path: Path, list_axes: list[int])
             else f"{in_words(condition)}. Pass a field"
         )
         raise TypeError(f"`condition` must hold booleans, got {got}.")
+    require_plain_index(condition, "condition")
     condition = backends.as_array(condition)
     rows = shape_of(condition)
     if any([is_leaf(side) for side in sides]):
@@ -142,6 +145,8 @@ def _by_row(condition: Any, sides: list[Tree], path: Path, list_axes: list[int])
         sides = [_with_flag_for_each_row(side, rows) for side in sides]
     flat, (left, right) = lined_up(sides, _Sides(sides, rows, list_axes), path)
     require_row_leaves(flat, "where")
+    refuse_sparse_arrays(left)
+    refuse_sparse_arrays(right)
     if list_axes:
         pairs = zip(left.leaves, right.leaves, places_of(flat))
         both = [_along_lists(a, b, condition, list_axes, (*path, *at.path)) for a, b, at in pairs]

@@ -39,11 +39,13 @@ from .._tree.walks import (
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
+from .foreign import names_sparse_leaves, refuse_sparse_arrays
 from .index import FLAGS_HINT, Selection, looks_like_flags, traced_mask_error
 
 
 @keeps_type
 @may_break_graph
+@names_sparse_leaves
 def set_rows(
     tree: Any, idx: Any, value: Any, *, missing: Literal["raise", "keep", "fill"] = "raise"
 ) -> Any:
@@ -66,6 +68,7 @@ def set_rows(
     tree = as_tree(tree)
     flat = flatten(tree)
     require_row_leaves(flat, "set_rows")
+    refuse_sparse_arrays(flat)
     selection = Selection(flat, idx)
     if selection.repeats():
         hint = f" {FLAGS_HINT}" if looks_like_flags(selection.flat, idx) else ""
@@ -79,6 +82,7 @@ def set_rows(
 
 
 @keeps_type
+@names_sparse_leaves
 def clear(tree: Any, idx: Any = None) -> Any:
     """A new tree whose rows at `idx` (by default, all) are blank.
 
@@ -92,6 +96,7 @@ def clear(tree: Any, idx: Any = None) -> Any:
     tree = as_tree(tree)
     flat = flatten(tree)
     require_row_leaves(flat, "clear")
+    refuse_sparse_arrays(flat)
     if idx is None:
         return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
     selection = Selection(flat, idx)
@@ -121,6 +126,7 @@ def _put(old: Array, new: Array, selection: Selection) -> Array:
 
 
 @keeps_type
+@names_sparse_leaves
 def allocate(example: Any, size: int) -> Any:
     """`size` blank rows (see `clear`), each shaped like the record `example`.
 
@@ -130,6 +136,7 @@ def allocate(example: Any, size: int) -> Any:
     """
     size, example = as_int(size, "size", 0), as_tree(example)
     require_row_leaves(flatten(example), "allocate")
+    refuse_sparse_arrays(flatten(example))
 
     def rows(leaf: Any) -> Array:
         if type(leaf).__name__ == "ShapeDtypeStruct":  # From jax.eval_shape.

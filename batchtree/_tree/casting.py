@@ -330,3 +330,14 @@ def in_one_dtype(arrays: Sequence[Array], path: Path, name_of: NameOf) -> Sequen
         cast_exactly(x, promoted, path, f"It is in {name_of(i)}; give all of them one dtype.")
         for i, x in enumerate(arrays)
     ]
+
+
+def is_null(leaf: Array) -> Array:
+    """Where a leaf holds NaN, NaT or None."""
+    if backends.dtype_name(leaf).startswith(("object", "String")):
+        return np.vectorize(_is_null_object, otypes=[bool])(np.asarray(leaf, object))
+    return leaf != leaf
+
+
+def _is_null_object(item: Any) -> bool:
+    return item is None or (isinstance(item, (float, np.generic)) and bool(item != item))

@@ -147,6 +147,8 @@ def is_constant(tree: Tree) -> bool:
 
 
 def is_leaf(tree: Tree) -> bool:
+    if type(tree) is np.ndarray:
+        return True
     return tree is not None and not isinstance(tree, (Node, tuple, list, dict))
 
 

@@ -7,11 +7,12 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, files, operations, peers, scaling
+from . import compiled, files, lists, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
     "operations": operations.run,
+    "lists": lists.run,
     "first-use": scaling.first_use,
     "large": scaling.large_leaves,
     "growth": scaling.growth,

@@ -57,6 +57,7 @@ def tree_operations():
         "`reshape`": (lambda: bt.reshape(b, (16, 16)), lambda: td.reshape(16, 16)),
         "`swapaxes`": (lambda: bt.swapaxes(grid_b, 0, 1), lambda: grid_td.transpose(0, 1)),
         "`chunk` into 4": (lambda: bt.chunk(b, 4), lambda: td.chunk(4)),
+        "Mean over rows": (lambda: bt.reduce(fb, "mean", axis=0), lambda: ftd.mean(0)),
         "`to(dtype)`": (lambda: fb.to(torch.float16), lambda: ftd.to(torch.float16)),
     }
 

@@ -421,3 +421,18 @@ def test_gradients_reach_the_items_used_and_no_padding(name, library):
     grad = torch.func.grad if library == "torch" else jax.grad
     found = grad(lambda x: bt.reduce(fn(lists_of(x)), "sum", axis=(0, 1)))(x)
     assert found.tolist() == [[a, b, c], [d, 0, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64", "uint64", "int16"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_many_lists_sort_exactly_where_keys_are_nearly_equal(dtype, descending):
+    rng = np.random.default_rng(0)
+    if dtype in KEYS:
+        pool = np.array(KEYS[dtype], dtype)
+    else:
+        pool = np.array([-(2**15), 2**15 - 1, 2**15 - 2, 0], dtype)
+    if "float" in dtype:
+        pool = np.concatenate([pool, np.nextafter(pool, 0), rng.normal(size=30).astype(dtype)])
+    by = bt.Ragged(rng.choice(pool, (40, 128)), rng.integers(129, size=40))
+    order = bt.lists.sort(bt.lists.positions(by), by, descending=descending)
+    assert rows_of(order) == [sorted_by(range(len(x)), x, descending) for x in listed(rows_of(by))]

@@ -3,6 +3,7 @@
 import warnings
 from collections import UserDict
 from collections.abc import Mapping
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -423,3 +424,43 @@ def test_reading_traces_under_torch_compile(compiler):
 
     x, w = torch.arange(2.0), torch.nn.Parameter(torch.ones(2))
     assert compiler(build, fullgraph=True, backend="eager")(x, w) == build(x, w)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda b: bt.where([True, False], b, b),
+        lambda b: bt.clear(b, [True, False]),
+        lambda b: bt.set_rows(b, [0, 1], b),
+        lambda b: bt.reshape(b, (1, 2)),
+        bt.isnull,
+        bt.to_numpy,
+        lambda b: b == b,
+    ],
+)
+def test_other_functions_name_a_sparse_tensor_too(use):
+    with pytest.raises(TypeError, match="'x' is a sparse tensor"):
+        use(bt.Batch(x=torch.eye(2).to_sparse()))
+
+
+def test_a_scipy_matrix_is_not_taken_for_one_object():
+    b = bt.Batch(x=scipy.sparse.eye(2, format="csr"))
+    for use in (
+        lambda: bt.where([True, False], b, b),
+        lambda: bt.allocate(b, 2),
+        lambda: bt.clear(b),
+    ):
+        with pytest.raises(TypeError, match="'x' is a sparse array"):
+            use()
+
+
+def test_a_masked_array_picks_and_marks_no_rows():
+    b, flags = bt.Batch(x=[1, 2]), np.ma.array([True, True], mask=[False, True])
+    for use in (
+        b.__getitem__,
+        partial(bt.Masked, b),
+        partial(bt.clear, b),
+        lambda x: bt.where(x, b, 0),
+    ):
+        with pytest.raises(TypeError, match="a masked array"):
+            use(flags)
