@@ -29,6 +29,8 @@ _unwrapped = _found("_C._functorch.get_unwrapped", None)
 _FAKE_TENSOR = _found("_subclasses.FakeTensor", ())
 _count_dispatch_modes = _found("_C._len_torch_dispatch_stack", _no)
 _is_jit_tracing = _found("_C._is_tracing", _no)
+_is_key_included = _found("_C._dispatch_tls_is_dispatch_key_included", _no)
+_PRE_DISPATCH = _found("_C.DispatchKey.PreDispatch", None)
 _FX = _found("fx._symbolic_trace", None)
 _FORWARD_AD = _found("autograd.forward_ad", None)
 
@@ -46,9 +48,10 @@ def is_fake(x: Any) -> bool:
 
 def is_recording() -> bool:
     """Whether export, make_fx or jit.trace is making a graph, which would freeze a value read."""
-    if getattr(_FX, "_is_fx_tracing_flag", False) or _is_jit_tracing():
-        return True
-    return bool(_count_dispatch_modes() > 0 and torch.compiler.is_compiling())
+    # The two flags are global, so they count only in a thread that has a dispatch mode.
+    if getattr(_FX, "_is_fx_tracing_flag", False):
+        return bool(_count_dispatch_modes() > 0 or _is_key_included(_PRE_DISPATCH))
+    return bool(_is_jit_tracing() or (_count_dispatch_modes() and torch.compiler.is_compiling()))
 
 
 def is_in_forward_mode() -> bool:

@@ -1,6 +1,7 @@
 """Nodes as the inputs, outputs and state of torch's and JAX's transforms."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -385,3 +386,14 @@ def test_a_recorded_graph_does_not_freeze_an_index(record):
     assert graph(x, torch.tensor([4])).tolist() == [6]
     with pytest.raises(TypeError, match="cannot be traced"):
         record(lambda x, mask: bt.Batch(x=x)[mask].x, x, x > 1)
+
+
+def test_recording_a_graph_leaves_other_threads_eager():
+    r = bt.to_torch(bt.pad([[1], [2, 3]]))
+
+    def recorded(x):
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(bt.to_list, r).result() == [[1], [2, 3]]
+        return x + 1
+
+    assert make_fx(recorded)(torch.ones(1))(torch.ones(1)).tolist() == [2]
