@@ -269,10 +269,26 @@ def _comparison(symbol: str, sides: list[Any], backend: Backend, name: str, path
         symbol, other = nearest.get(symbol, symbol), high if other > high else low
     if backend is backends.NUMPY:  # It compares signed with unsigned integers exactly.
         return _Call(symbol, array, other)
+    if backends.is_array(other):
+        first, second = type_of(array), type_of(other)
+        # 64-bit ones would meet in float64, and a traced number in the array's own dtype.
+        if {first.kind, second.kind} == {"i", "u"} and (name == "float64" or second.is_weak):
+            return _Call(symbol, *_as_signed(array, other, backend))
+        if first.kind == second.kind == "i":  # A traced number may be too large for the array.
+            name = dtypes.promote(first.dtype, second.dtype) or name
     array, other = [_converted(x, backend, name, path) for x in (array, other)]
     if name == "uint64" != backend.working_dtype(name):  # Flipping the top bit keeps the order.
         array, other = array ^ -(2**63), other ^ -(2**63)
     return _Call(symbol, array, other)
+
+
+def _as_signed(a: Array, b: Array, backend: Backend) -> tuple[Array, Array]:
+    """A signed and an unsigned array as two signed ones that compare as they do."""
+    if type_of(a).kind == "u":
+        return _as_signed(b, a, backend)[::-1]
+    signed, unsigned = backend.astype(a, "int64"), backend.astype(b, "int64")
+    has_wrapped = unsigned < 0  # So it is above every signed value.
+    return signed * ~has_wrapped, unsigned * ~has_wrapped + has_wrapped
 
 
 def _unequal(symbol: str, array: Array, path: Path, types: list[ValueType]) -> _Call:
@@ -326,6 +342,8 @@ def _no_such_operator(path: Path, symbol: str, types: list[ValueType]) -> TypeEr
     fix = "Set it aside with bt.partition(tree, bt.is_numeric)."
     if all([each.kind in "biufc" for each in types]):
         fix = "Cast the field, or leave it out with bt.drop."
+    if not path:  # There is no field to set aside.
+        fix = "Give it a dtype that has one."
     return TypeError(f"{show(path)} has {what} no `{symbol}`. {fix}")
 
 

@@ -4,6 +4,7 @@ import itertools
 import operator
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -140,3 +141,22 @@ def test_the_value_for_an_empty_list_reaches_no_gradient():
     r = bt.Ragged(values, [1, 0])
     bt.reduce((r / scale[:, None]) ** 2, "sum").sum().backward()
     assert (values.grad.tolist(), scale.grad.tolist()) == ([[2, 0], [0, 0]], [-4, 0])
+
+
+def test_signed_and_unsigned_integers_compare_exactly(array):
+    top = 2**63
+    signed, unsigned = [top - 1, top - 1, -1, -top, 5], [top - 2, top, 2 * top - 1, top, 5]
+    with jax.enable_x64(True):
+        a, b = bt.Batch(x=array(signed, "int64")), bt.Batch(x=array(unsigned, "uint64"))
+        for op in (operator.lt, operator.le, operator.gt, operator.ge):
+            assert op(a, b).x.tolist() == list(map(op, signed, unsigned))
+            assert op(b, a).x.tolist() == list(map(op, unsigned, signed))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32"])
+def test_a_traced_number_does_not_wrap_in_a_comparison(dtype):
+    compare = jax.jit(lambda r, number: (r == number, r < number, number < r))
+    lists = bt.to_jax(bt.pad([np.array([44], dtype)]))
+    for number in (300, 44, -212):
+        expected = [[[44 == number]], [[44 < number]], [[number < 44]]]  # noqa: SIM300
+        assert [bt.to_list(result) for result in compare(lists, number)] == expected
