@@ -262,14 +262,18 @@ def _comparison(symbol: str, sides: list[Any], backend: Backend, name: str, path
     if type_of(other).is_weak and backends.is_array(other) and not backends.is_traced(other):
         other = other.item()
     low, high = dtypes.LIMITS.get(name, (-math.inf, math.inf))
-    if isinstance(other, (int, float)) and (high < other < math.inf or -math.inf < other < low):
+    has_inf = name not in dtypes.FORMATS or dtypes.FORMATS[name].has_inf
+    is_outside = isinstance(other, (int, float)) and (high < other or other < low)
+    if is_outside and (-math.inf < other < math.inf or not has_inf):
         if symbol in ("==", "!="):
             return _unequal(symbol, array, path, [])
         nearest = {"<": "<=", ">=": ">"} if other > high else {">": ">=", "<=": "<"}
         symbol, other = nearest.get(symbol, symbol), high if other > high else low
     if backend is backends.NUMPY:  # It compares signed with unsigned integers exactly.
         return _Call(symbol, array, other)
-    if backends.is_array(other):
+    if name in dtypes.TINY_FLOATS and is_python_number(other):  # torch compares them as float32.
+        other = backend.full((), other, array, name)
+    elif backends.is_array(other):
         first, second = type_of(array), type_of(other)
         # 64-bit ones would meet in float64, and a traced number in the array's own dtype.
         if {first.kind, second.kind} == {"i", "u"} and (name == "float64" or second.is_weak):

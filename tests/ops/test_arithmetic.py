@@ -160,3 +160,9 @@ def test_a_traced_number_does_not_wrap_in_a_comparison(dtype):
     for number in (300, 44, -212):
         expected = [[[44 == number]], [[44 < number]], [[number < 44]]]  # noqa: SIM300
         assert [bt.to_list(result) for result in compare(lists, number)] == expected
+
+
+def test_a_float_without_infinity_compares_with_any_number(to):
+    m = to(bt.Masked(np.array([0.1], "float8_e4m3fn"), [True]))
+    results = [m < np.inf, m > -np.inf, m != np.inf, m == 0.1, m >= np.inf]
+    assert [bt.to_list(result) for result in results] == [[True]] * 4 + [[False]]
