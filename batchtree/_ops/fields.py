@@ -7,7 +7,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._tree.engine import flatten, places_of, shapes_of
 from .._tree.kinds import MaskedNode, RaggedNode, max_len, require_same_lengths, resized_values
-from .._tree.padding import keep_present
+from .._tree.padding import keep_present, present_in
 from .._tree.paths import (
     PathLike,
     child_at,
@@ -43,6 +43,9 @@ from .._tree.walks import map_tree, model_container
 from .coerce import as_tree, fields_of, keeps_type, plain_key
 from .index import read_keys
 from .map import Where, leaf_test
+
+#: The wrappers that something lies in, from the outermost.
+Wrappers: TypeAlias = tuple[WrapperNode, ...]
 
 _NOT_A_FIELD = "The empty path is the whole tree. Name a field."
 
@@ -188,7 +191,9 @@ def rename(b: Any, mapping: Mapping[Any, PathLike]) -> Any:
             )
         for end in range(1, len(target)):
             parents.add(target[:end])
-        edits.pending[target] = read_keys(source, keys)
+        # A field that stays under its parent keeps its own flags, apart from the parent's.
+        stays = target[: len(keys) - 1] == keys[:-1]
+        edits.pending[target] = read_keys(source, keys, collapses=not stays)
     tree = edits.applied()
     # A swap passes through a state without the declared fields, which loses the class.
     has_lost_class = isinstance(tree, BatchNode) and type(tree) is not type(source)
@@ -405,7 +410,9 @@ def _keys_for_writing(tree: Tree, path: PathLike) -> Path:
     return (head, *_keys_for_writing(None, rest))
 
 
-def with_fields(tree: Tree, edits: list[tuple[Path, Tree]], path: Path = ()) -> Tree:
+def with_fields(
+    tree: Tree, edits: list[tuple[Path, Tree]], path: Path = (), outer: Wrappers = ()
+) -> Tree:
     """The tree with each value at its keys. The later of two wins."""
     below: list[tuple[Path, Tree]] = []
     for keys, value in edits:
@@ -416,8 +423,8 @@ def with_fields(tree: Tree, edits: list[tuple[Path, Tree]], path: Path = ()) -> 
     if not below:
         return tree
     if isinstance(tree, WrapperNode):
-        inner = [(keys, _as_values_of(tree, value, (*path, *keys))) for keys, value in below]
-        return rewrap(tree, with_fields(tree.values, inner, path), marker_of(tree))
+        inner = [(keys, _as_values_of(tree, x, (*path, *keys), outer)) for keys, x in below]
+        return rewrap(tree, with_fields(tree.values, inner, path, (*outer, tree)), marker_of(tree))
     tree = make_batch({}) if tree is None else tree
     children = children_of(tree)
     by_key: dict[Key, list[tuple[Path, Tree]]] = {}
@@ -431,29 +438,33 @@ def with_fields(tree: Tree, edits: list[tuple[Path, Tree]], path: Path = ()) -> 
         by_key.setdefault(key, []).append((keys[1:], value))
     fields = dict(children or {})
     for key, own in by_key.items():
-        fields[key] = with_fields(fields.get(key), own, (*path, key))
+        fields[key] = with_fields(fields.get(key), own, (*path, key), outer)
     return with_children(tree, fields)
 
 
-def _as_values_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
+def _as_values_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) -> Tree:
     """`value` in the form that lies inside `node`."""
 
     def inside(part: Tree, path: Path) -> Tree:
-        return _as_value_of(node, part, path)
+        return _as_value_of(node, part, path, outer)
 
     return map_tree(value, path, wrapper=inside, leaf=inside)
 
 
-def _as_value_of(node: WrapperNode, value: Tree, path: Path) -> Tree:
+def _as_value_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) -> Tree:
     marker = marker_of(node)
     if isinstance(value, WrapperNode) and shape_of(marker_of(value)) == shape_of(marker):
+        present = None  # Markers that are themselves padding need not agree.
+        for wrapper in () if marker is marker_of(value) else outer:
+            present = present_in(wrapper, present, path)
         if isinstance(node, RaggedNode) and isinstance(value, RaggedNode):
-            require_same_lengths(marker, value.lengths, None, path)
+            require_same_lengths(marker, value.lengths, present, path)
             return resized_values(value, max_len(node))
         if isinstance(node, MaskedNode) and isinstance(value, MaskedNode):
-            if _same_marker(marker, value.valid):
+            flags = keep_present(value.valid, present)
+            if _same_marker(keep_present(marker, present), flags):
                 return value.values
-            lost = keep_present(value.valid, ~backends.as_array(marker))
+            lost = keep_present(flags, ~backends.as_array(marker))
             if not backends.is_traced(lost) and backends.host(lost).any():
                 raise ValueError(
                     f"{show(path)} has values in rows where the Masked around it is absent, and "

@@ -87,7 +87,9 @@ def looks_like_flags(flat: Flat, idx: Any) -> bool:
     return bool(known.size > 2 or known.min() == known.max())
 
 
-FLAGS_HINT = "It holds a 0 or 1 for each row: if these are flags, pass `idx != 0`."
+def flags_hint(idx: Any) -> str:
+    hint = "It holds a 0 or 1 for each row: if these are flags, pass `idx != 0`."
+    return f"{hint} Make the list an array first." if isinstance(idx, list) else hint
 
 
 def _taken(flat: Flat, backend: FastBackend, rows: Any) -> list[Array] | None:
@@ -162,17 +164,17 @@ def read_path(tree: Tree, path: PathLike) -> Tree:
     return read_keys(tree, resolve(tree, path))
 
 
-def read_keys(tree: Tree, keys: Path) -> Tree:
+def read_keys(tree: Tree, keys: Path, *, collapses: bool = True) -> Tree:
     """The subtree at `keys`, still inside every Ragged and Masked on the way to it."""
     if not keys:
         return tree
     if not isinstance(tree, WrapperNode):
-        return read_keys(child_at(tree, keys[0]), keys[1:])
-    inner = read_keys(tree.values, keys)
+        return read_keys(child_at(tree, keys[0]), keys[1:], collapses=collapses)
+    inner = read_keys(tree.values, keys, collapses=collapses)
     if is_constant(inner):
         return inner
     node = rewrap(tree, inner, marker_of(tree))
-    return collapsed(node) if isinstance(node, MaskedNode) else node
+    return collapsed(node) if collapses and isinstance(node, MaskedNode) else node
 
 
 _KINDS = "an int, a slice, None, an array or list of ints or bools, or a tuple of those"

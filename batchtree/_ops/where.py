@@ -91,9 +91,14 @@ def _by_item(trees: list[Tree], path: Path, present: Array | None, list_axes: li
         return _by_row(condition, sides, path, list_axes)
     if isinstance(condition, MaskedNode) and not isinstance(condition.values, WrapperNode):
         if condition.values is None:
+            if not all([is_leaf(side) and rank_of(side) == 0 for side in sides]):
+                _by_row(condition.valid, sides, path, list_axes)  # They must still fit its rows.
             return condition
         chosen = _by_row(condition.values, sides, path, list_axes)
         return collapsed(rewrap(condition, chosen, condition.valid))
+    if kind_of(condition).holds_lists and kind_of(condition).is_untyped(condition):
+        condition = rewrap(condition, condition.values != 0, marker_of(condition))
+        trees = [condition, *sides]
     rank = len(kind_of(condition).batch_shape(marker_of(condition)))
     outer = [tree if _is_wrapper_within(tree, rank) else None for tree in trees]
     models = [x for x in sides if children_of(x) is not None and flatten(x).plan.kinds]
@@ -156,8 +161,8 @@ def _for_each_field(value: Tree, other: Tree, path: Path, list_axes: list[int]) 
 
     def for_leaf(leaf: Any, path: Path) -> Any:
         # A NumPy scalar is a number, and goes with any library.
-        is_foreign = isinstance(value, np.number) and backends.of(leaf) is not backends.NUMPY
-        return value.item() if is_foreign else value
+        is_number = isinstance(value, (np.number, np.bool_))
+        return value.item() if is_number and backends.of(leaf) is not backends.NUMPY else value
 
     def for_wrapper(node: WrapperNode, path: Path) -> Tree:
         if kind_of(node).holds_lists:
@@ -256,6 +261,7 @@ def _chosen(
             continue
         if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
             hint = per_list_hint(other, full, list_axes) or spare_axis_hint(rows, full)
+            hint = hint or (per_list_hint(full, rows, list_axes) if len(other) == 0 else "")
             raise ValueError(
                 f"{show(path)} has shape {shapes[0]} in `a` and {shapes[1]} in `b`, for a "
                 f"condition of shape {rows}. Give one side the condition's rows, and the other "

@@ -28,6 +28,7 @@ from .._tree.protocol import (
     Tree,
     children_of,
     is_leaf,
+    kind_of,
     rewrap,
 )
 from .._tree.shapes import as_int, require_choice, require_row_leaves
@@ -39,7 +40,7 @@ from .._tree.walks import (
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
-from .index import FLAGS_HINT, Selection, looks_like_flags, traced_mask_error
+from .index import Selection, flags_hint, looks_like_flags, traced_mask_error
 
 
 @keeps_type
@@ -68,7 +69,7 @@ def set_rows(
     require_row_leaves(flat, "set_rows")
     selection = Selection(flat, idx)
     if selection.repeats():
-        hint = f" {FLAGS_HINT}" if looks_like_flags(selection.flat, idx) else ""
+        hint = f" {flags_hint(idx)}" if looks_like_flags(selection.flat, idx) else ""
         raise ValueError(
             "`idx` picks a row more than once, so one of its values would be lost. Remove the "
             f"repeats.{hint}"
@@ -96,7 +97,7 @@ def clear(tree: Any, idx: Any = None) -> Any:
         return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
     selection = Selection(flat, idx)
     if selection.mask is None and looks_like_flags(flat, idx):
-        warn(f"clear takes `idx` for positions, and clears only rows 0 and 1. {FLAGS_HINT}")
+        warn(f"clear takes `idx` for positions, and clears only rows 0 and 1. {flags_hint(idx)}")
     return _cleared(selection.flat, selection)
 
 
@@ -207,9 +208,9 @@ class _Writer(Zip):
         if self.missing == "fill":
             return self.clear(old)
         if self.missing == "raise":
+            choices = 'missing="keep" or "fill"' if present is None else 'missing="fill"'
             raise ValueError(
-                f'{show(path)} is in the tree but not in `value`. Add it, or pass missing="keep" '
-                'or "fill".'
+                f"{show(path)} is in the tree but not in `value`. Add it, or pass {choices}."
             )
         if present is not None:
             raise ValueError(
@@ -246,8 +247,12 @@ class _Writer(Zip):
                     f"{'room for' if traced else 'a list of'} {longest}. Widen the tree, or cut "
                     "the value, with bt.repad."
                 )
+        name = backends.dtype_name(old.lengths)
+        is_unchecked = backends.is_traced(lengths) and backends.dtype_name(lengths) != name
+        if is_unchecked and width <= dtypes.LIMITS[name][1]:  # So every length fits the dtype.
+            lengths = backends.of(lengths).astype(lengths, name)
         marker = self._leaf(old.lengths, lengths, path, None, is_marker=True)
-        if max_len(new) == 0:
+        if max_len(new) == 0 or kind_of(new).is_untyped(new):
             return rewrap(old, self.clear(old.values), marker)
         new = rewrap(new, resized_values(new, width), lengths)
         return rewrap(old, self.run([old.values, new.values], path, present_in(new)), marker)

@@ -72,3 +72,18 @@ def test_edits_in_one_call_act_one_after_another():
     with pytest.raises(ValueError, match=r"'n\.y' is renamed twice"):
         bt.rename(b, {"n": "m", "n.y": "z"})
     assert (bt.drop(b, "n.y", "n"), bt.select(b, "n.y", "n")) == ({"x": [1]}, {"n": {"y": [2]}})
+
+
+def test_update_ignores_markers_that_are_padding(to):
+    lists = bt.pad([Batch(a=[1]), Batch(a=[2, 3])])
+    b = to(Batch(m=bt.Masked(lists, [True, False])))
+    updated = bt.update(b, {"m.b": bt.repad(b["m.a"])})
+    assert bt.to_list(updated.m) == [[{"a": 1, "b": 1}], None]
+    with pytest.raises(ValueError, match="differ in length: row 0"):
+        bt.update(b, {"m.b": bt.repad(b["m.a"], length=0, truncate=True)})
+
+
+@pytest.mark.parametrize("valid", [[True, True], [False, True]])
+def test_a_renamed_field_stays_optional_whatever_its_flags(to, valid):
+    b = to(Batch(m=bt.Masked({"a": bt.Masked([1, 2], valid)}, [True, False])))
+    assert bt.rename(b, {"m.a": "m.b"}).m.values.b.valid.tolist() == valid

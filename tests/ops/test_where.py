@@ -74,3 +74,20 @@ def test_where_the_condition_is_absent_so_is_the_result(to):
 def test_empty_lists_have_no_say_in_a_choice_by_item(to):
     empty = to(bt.pad([[], []]))
     assert rows_of(bt.where(empty > 0, bt.repad(empty, length=3), 1)) == [[], []]
+
+
+def test_a_numpy_bool_goes_with_any_library(to):
+    assert bt.where([True, False], np.True_, to({"x": [False, False]})).x.tolist() == [True, False]
+
+
+def test_a_condition_that_is_absent_everywhere_still_has_rows(to):
+    absent = to(bt.Masked(None, [False, False]))
+    assert bt.to_list(bt.where(absent, to(np.ones(2)), 0)) == [None, None]
+    with pytest.raises(ValueError, match=r"condition of shape \(2,\)"):
+        bt.where(absent, to(np.ones(3)), 0)
+
+
+@pytest.mark.parametrize("length", [0, 2])
+def test_empty_lists_serve_as_a_condition(to, length):
+    empty = bt.pad([[], []], length=length)
+    assert bt.to_list(bt.where(empty, to(empty), 0)) == [[], []]

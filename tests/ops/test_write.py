@@ -1,5 +1,6 @@
 """`set_rows`, `clear`, `allocate` and `where`."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -124,3 +125,14 @@ def test_integer_flags_are_positions_with_a_warning_whose_advice_works(array, fl
 
 def test_positions_that_are_not_like_flags_do_not_warn():
     assert [bt.clear(np.ones(2), idx).sum() for idx in ([1, 0], [0], [0, 0, 1])] == [0, 1, 0]
+
+
+def test_traced_lengths_are_written_into_narrower_ones():
+    narrow = bt.to_jax(bt.Ragged(np.zeros((2, 2), int), np.int8([0, 0])))
+    written = jax.jit(lambda r, new: bt.set_rows(r, [1], new))(narrow, bt.to_jax(bt.pad([[7]])))
+    assert (bt.to_list(written), written.lengths.dtype) == ([[], [7]], np.int8)
+
+
+def test_empty_lists_that_were_given_a_width_go_into_lists_of_any_type(to):
+    b = to(bt.collate([[{"a": 1}], [{"a": 2}]]))
+    assert bt.to_list(bt.set_rows(b, [0], bt.pad([[]], length=1))) == [[], [{"a": 2}]]
