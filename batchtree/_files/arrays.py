@@ -74,7 +74,8 @@ def _require_plain_tensor(x: Array, path: Path) -> None:
     import torch
 
     if x.is_nested or x.layout != torch.strided:
-        raise unsavable(path, "a sparse or nested tensor", "Use `.to_dense()`, or bt.pad.")
+        fix = "Use bt.pad(tensor.unbind())." if x.is_nested else "Use `.to_dense()`."
+        raise unsavable(path, "a sparse or nested tensor", fix)
     if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise unsavable(path, f"a {type(x).__name__}", "Convert it to a plain tensor.")
 

@@ -19,6 +19,7 @@ from .._ops.split import rows_at
 from .._tree.engine import add_class, flatten
 from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import (
+    BatchNode,
     Node,
     StaticNode,
     WrapperNode,
@@ -68,10 +69,10 @@ class Frozen(Node):
     if not TYPE_CHECKING:  # Type checkers would take a `__setattr__` to allow any assignment.
 
         def __setattr__(self, name: str, value: Any) -> NoReturn:
-            raise AttributeError(_immutable(self, f"bt.update(tree, {name}=...)"))
+            raise _attribute_error(self, f"bt.update(tree, {name}=...)")
 
         def __delattr__(self, name: str) -> NoReturn:
-            raise AttributeError(_immutable(self, f"bt.drop(tree, {name!r}) or bt.update"))
+            raise _attribute_error(self, f"bt.drop(tree, {name!r}) or bt.update")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return pickled(self, _compacted)
@@ -103,6 +104,13 @@ def _compacted(tensor: Array) -> Array:
 
 def _immutable(node: Node, fix: str) -> str:
     return f"A {type(node).__name__} is immutable. Make a changed one with {fix}."
+
+
+def _attribute_error(node: Node, fix: str) -> AttributeError:
+    if not isinstance(node, BatchNode):  # Its attributes are not fields.
+        arguments = ", ".join(node.__dict__)
+        fix = f"bt.{type(node).__name__}({arguments}); bt.update is for fields"
+    return AttributeError(_immutable(node, fix))
 
 
 def _operator(symbol: str, *, is_reflected: bool = False) -> Callable[[N, Any], N]:

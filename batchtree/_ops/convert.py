@@ -133,7 +133,8 @@ def tree_to_torch(tree: Tree, dtype: Any, device: Any, non_blocking: bool) -> Tr
 
     def convert(leaf: Any, name: str, path: Path) -> Array:
         if name not in torch.DTYPES:
-            raise TypeError(f"{show(path)} has dtype {name}, which torch lacks. Pass a `dtype`.")
+            fix = "Pass a `dtype`." if dtypes.kind(name) == "f" else "Cast it first."
+            raise TypeError(f"{show(path)} has dtype {name}, which torch lacks. {fix}")
         if not isinstance(leaf, torch.ARRAY_TYPE):
             x = _on_host(leaf, path)
             leaf = torch.from_numpy(x if backends.dtype_name(x) in torch.DTYPES else x.astype(name))

@@ -278,6 +278,7 @@ def cat_leaves(leaves: Sequence[Any], axis: int, path: Path, name_of: NameOf) ->
 
 
 CHOICES = ("warn", "fill", "mask", "drop", "raise")
+_IF_TOO_SPARSE = 'Join the inputs that have it on their own, or pass missing="drop".'
 _ADVICE = 'Choose with missing="fill", "mask", "drop" or "raise", or give a `fill`.'
 
 
@@ -340,12 +341,12 @@ class MissingFields:
             return join_present()
         if self.missing == "drop":
             return DROPPED
-        if self.missing == "raise":
-            raise ValueError(f'{sides} Add it, or pass missing="fill", "mask" or "drop".')
         if self.axis != 0:
             raise ValueError(f'{sides} Filling needs axis=0: add it, or pass missing="drop".')
+        if self.missing == "raise":
+            raise ValueError(f'{sides} Add it, or pass missing="fill", "mask" or "drop".')
         joined = join_present()
-        check_scattering(joined, sum([self.sizes[i] for i in inputs]), path)
+        check_scattering(joined, sum([self.sizes[i] for i in inputs]), path, _IF_TOO_SPARSE)
         mask = self._row_mask(has, inputs, leaf_for_markers(joined))
         self.fill = self.fill or Fill(self.given[0], *self.given[1])
         full = scatter_rows(joined, mask, self.fill, path)

@@ -29,6 +29,7 @@ from .._tree.padding import (
     keep_present,
     leaf_for_markers,
     length_mask,
+    padding_advice,
     present_in,
     require_marker_dtype,
     scatter_rows,
@@ -259,7 +260,7 @@ _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced fun
 def _require_ragged(r: Any, function: str) -> RaggedNode:
     if not isinstance(r, RaggedNode):
         fix = "Pass the field that is one, or make one with bt.pad."
-        if isinstance(r, MaskedNode):
+        if isinstance(r, MaskedNode) and isinstance(r.values, RaggedNode):
             fix = "Pass its `.dense()[0]`, in which absent lists are empty."
         raise TypeError(f"{function} takes a Ragged, got {in_words(r)}. {fix}")
     return r
@@ -372,7 +373,9 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     if longest > width:
         raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
     packed = select_rows(tree, is_kept.T.nonzero()[::-1])
-    return padded(packed, lengths, width, 0, is_limited=length is None)
+    if length is None:
+        check_scattering(packed, len(lengths) * width, (), padding_advice("`length=`"))
+    return padded(packed, lengths, width, 0, is_limited=False)
 
 
 def _flags(flags: Any, name: str) -> Array:

@@ -16,6 +16,7 @@ from .padding import (
     keep_present,
     leaf_for_markers,
     length_mask,
+    padding_advice,
     present_in,
     require_marker_dtype,
     resize_leaf,
@@ -354,7 +355,8 @@ def _bytes_at_width(node: RaggedNode, width: int) -> int:
 def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
     if not backends.is_traced(nodes[0].lengths):
         padded = sum(_bytes_at_width(node, width) for node in nodes)
-        check_padding(padded, sum(_bytes_at_width(node, max_len(node)) for node in nodes), path)
+        data = sum(_bytes_at_width(node, max_len(node)) for node in nodes)
+        check_padding(padded, data, path, padding_advice("bt.repad(tree, length=...)"))
 
 
 def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) -> bool:

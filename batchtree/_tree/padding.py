@@ -95,17 +95,26 @@ def is_wasteful(padded_bytes: int, data_bytes: int) -> bool:
     return padded_bytes > _MAX_PADDED_BYTES and data_bytes < _MIN_DATA_SHARE * padded_bytes
 
 
-def padding_error(padded_bytes: int, data_bytes: int, path: Path) -> ValueError:
-    return ValueError(
-        f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
-        f"{data_bytes / padded_bytes:.2%} is data. Truncate the longest lists, batch lists of "
-        "similar length together, or ask for it with bt.pad(items, length=...)."
+def padding_advice(call: str) -> str:
+    return (
+        "Truncate the longest lists, batch lists of similar length together, or ask for it with "
+        f"{call}."
     )
 
 
-def check_padding(padded_bytes: int, data_bytes: int, path: Path) -> None:
+BY_PAD = padding_advice("bt.pad(items, length=...)")
+
+
+def padding_error(padded_bytes: int, data_bytes: int, path: Path, fix: str = BY_PAD) -> ValueError:
+    return ValueError(
+        f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
+        f"{data_bytes / padded_bytes:.2%} is data. {fix}"
+    )
+
+
+def check_padding(padded_bytes: int, data_bytes: int, path: Path, fix: str = BY_PAD) -> None:
     if is_wasteful(padded_bytes, data_bytes):
-        raise padding_error(padded_bytes, data_bytes, path)
+        raise padding_error(padded_bytes, data_bytes, path, fix)
 
 
 def leaf_for_markers(tree: Tree) -> Any:
@@ -258,12 +267,12 @@ def _is_wrapped(place: Place) -> bool:
     return bool(place.under) or place.marks is not None
 
 
-def check_scattering(packed: Tree, rows: int, path: Path) -> None:
+def check_scattering(packed: Tree, rows: int, path: Path, fix: str = BY_PAD) -> None:
     """Apply the limit on padding before `packed` is spread out over this many rows."""
     if not backends.is_traced(leaf_for_markers(packed)):
         leaves = flatten(packed).leaves
         room = sum([byte_size(leaf, (rows, *leaf.shape[1:])) for leaf in leaves])
-        check_padding(room, sum(map(byte_size, leaves)), path)
+        check_padding(room, sum(map(byte_size, leaves)), path, fix)
 
 
 def resize_leaf(leaf: Array, axis: int, width: int) -> Array:

@@ -92,7 +92,7 @@ def require_row_leaves(flat: Flat, what: str) -> None:
     """Raise unless every leaf has the rows as its first axis, as a map over the leaves needs."""
     if not flat.plan.keeps_rows:
         place = [place for place in places_of(flat) if not place.has_rows][-1]
-        raise TypeError(f"{what} cannot take {name_place(place)}. Pad it first, with bt.repad.")
+        raise TypeError(f"{what} cannot take {name_place(place)}, whose items are not in rows.")
 
 
 def spare_axis_hint(flags: Shape, rows: Shape) -> str:

@@ -187,7 +187,7 @@ def mismatch(path: Path, a: Tree, a_name: str, b: Tree, b_name: str) -> ValueErr
     if isinstance(a, StaticNode) or isinstance(b, StaticNode):
         fix = "A Static must be equal in all of them; make it an ordinary field if it varies."
     elif any([isinstance(x, WrapperNode) and kind_of(x).holds_lists for x in (a, b)]):
-        fix = "Make both a Ragged, with bt.pad."
+        fix = "Make both a Ragged, with bt.pad(list(rows))."
     return ValueError(
         f"{show(path)} is {in_words(a)} in {a_name} but {in_words(b)} in {b_name}. {fix}"
     )
