@@ -1,0 +1,524 @@
+"""Every fix that a message names works, on the data that provoked the message."""
+
+import ast
+import datetime
+import functools
+import operator
+import re
+import types
+import warnings
+from typing import NamedTuple
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+import batchtree as bt
+from batchtree import Batch, Masked, Ragged
+from batchtree._distributed import message as wire
+from batchtree._tree import padding
+
+from .processes import ROOT
+from .trees import listed
+
+#: The files and folders of the package whose messages need no row yet.
+SKIPPED_PATHS = {"_ops/coerce.py", "_records", "_arrow", "_nodes/batch.py"}
+
+
+class Advice(NamedTuple):
+    #: What the message says, word for word.
+    words: str
+    provoke: object
+    #: Each fix that it names, and that fix's result as plain values.
+    fixes: list
+
+
+def advice(words, provoke, *fixes):
+    return Advice(words, provoke, list(zip(fixes[::2], fixes[1::2], strict=True)))
+
+
+A = np.array
+PAIR = Batch(x=[1, 2])
+NAMED = Batch(x=[1, 2], name=["a", "b"])
+WITH_Y = Batch(x=[3], y=[4])
+LISTS = bt.pad([[1, 2], [3]])
+JAX_LISTS = bt.to_jax(LISTS)
+BOXES = bt.collate([{"boxes": [{"a": 1, "b": 2}]}])
+OPTIONAL = Masked([1, 2], [True, False])
+ABSENT = bt.collate([{"x": None}, {"x": None}])
+STEP = bt.record(obs=np.zeros(2), action=np.ones(1))
+STEPS = Batch(x=A([[1, 2], [3, 4]]))
+UNEVEN = Batch(x=np.ones((1, 2)), y=np.ones((1, 3)))
+SHALLOW = Batch(x=np.ones((1, 2)), y=[5])
+COLUMN = A([[True], [False]])
+FLAGS = A([0, 0, 1])
+THREE = Batch(x=[4, 5, 6])
+HALVES = Batch(x=np.zeros(1, np.float16))
+MIXED = Batch(x=[1, 2], flag=[True, False])
+ON_META = Batch(x=torch.ones(1, device="meta"))
+OUTLIER = [np.ones(50), *[np.ones(1)] * 99]
+SHORT_LISTS, LONG_LIST = bt.pad(OUTLIER[1:]), bt.pad(OUTLIER[:1])
+LONG_EPISODE = np.arange(149) >= 49
+RARE_FIELD = [Batch(x=np.ones(99)), Batch(x=[1.0], y=[2.0])]
+UNSAVABLE = Batch(x=[1], f=A([lambda: None]))
+NESTED = torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], layout=torch.jagged)
+SPARSE = torch.ones(1).to_sparse()
+LARGE = Batch(x=np.arange(10**6))
+COLUMN_LISTS = Ragged(np.ones((2, 2, 1)), [2, 1])
+
+
+class Zone(datetime.tzinfo):
+    def utcoffset(self, moment):
+        return datetime.timedelta(hours=1)
+
+    def dst(self, moment):
+        return None
+
+
+MOMENT = datetime.datetime(2020, 1, 1, 1, tzinfo=Zone())
+
+
+def jitted(fn, *args):
+    return jax.jit(fn)(*bt.to_jax(args))
+
+
+def compiled(fn, *args):
+    torch.compiler.reset()
+    return torch.compile(fn, fullgraph=True, backend="eager")(*bt.to_torch(args))
+
+
+def with_64_bits(fn):
+    jax.config.update("jax_enable_x64", True)
+    try:
+        return bt.to_list(fn())
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def with_little_memory(fn):
+    """`fn`, with a limit on padding that small data reaches."""
+
+    @functools.wraps(fn)
+    def limited():
+        with mock.patch.object(padding, "_MAX_PADDED_BYTES", 100):
+            return fn()
+
+    return limited
+
+
+def reloaded(tree):
+    bt.save(tree, "saved")
+    return bt.load("saved", mmap=False)
+
+
+def holding(leaf):
+    """A Batch with this very leaf, which no constructor has looked at."""
+    return bt.tree_map(lambda _: leaf, PAIR)
+
+
+def foreign_file():
+    safetensors.numpy.save_file({"x": A([1, 2])}, "foreign")
+    return "foreign"
+
+
+def numpy_file():
+    np.save("array.npy", A([1, 2]))
+    return "array.npy"
+
+
+def file_of_64_bits():
+    with jax.enable_x64(True):
+        bt.save(bt.to_jax(Batch(x=[2**40])), "wide")
+    return "wide"
+
+
+def sent(tree):
+    return wire.decode(wire.encode(tree, torch.device("cpu")), bt.tree_leaves(tree), copy=True)
+
+
+def running_sums(x, ends):
+    def step(total, row):
+        total = total + row[0]
+        return bt.where(row[1], 0, total), total
+
+    return jax.lax.scan(step, jnp.zeros((), x.dtype), (x, ends))[1]
+
+
+def as_floats(tree):
+    return bt.apply(lambda x: x.astype(float), tree)
+
+
+def rows(**columns):
+    return [dict(zip(columns, row)) for row in zip(*columns.values())]
+
+
+# fmt: off
+TABLE = [
+    # Nodes.
+    advice("bt.update(tree, x=...)", lambda: setattr(PAIR, "x", [3, 4]),
+           lambda: bt.update(PAIR, x=[3, 4]), rows(x=[3, 4])),
+    advice("bt.Ragged(values, lengths)", lambda: setattr(LISTS, "lengths", [1, 1]),
+           lambda: bt.Ragged(LISTS.values, [1, 1]), [[1], [3]],
+           lambda: bt.update(BOXES.boxes, b=bt.pad([[7]])), [rows(a=[1], b=[7])]),
+    advice("bt.drop(tree, 'name') or bt.update", lambda: delattr(NAMED, "name"),
+           lambda: bt.drop(NAMED, "name"), rows(x=[1, 2]),
+           lambda: bt.update(NAMED, name=None), rows(x=[1, 2], name=[None, None])),
+    advice("bt.update(tree, {'x': ...})", lambda: operator.setitem(PAIR, "x", [3, 4]),
+           lambda: bt.update(PAIR, {"x": [3, 4]}), rows(x=[3, 4])),
+    advice("bt.set_rows or bt.update", lambda: operator.setitem(PAIR, 0, {"x": 7}),
+           lambda: bt.set_rows(PAIR, 0, {"x": 7}), rows(x=[7, 2]),
+           lambda: bt.update(PAIR, x=[7, 2]), rows(x=[7, 2])),
+    advice("bt.drop, bt.update or an index", lambda: operator.delitem(NAMED, "name"),
+           lambda: bt.drop(NAMED, "name")[1:], rows(x=[2]),
+           lambda: bt.update(NAMED, name=None)[1:], rows(x=[2], name=[None])),
+    advice("len(tree) > 0, bt.is_empty(tree)", lambda: bool(PAIR),
+           lambda: (len(PAIR) > 0, bt.is_empty(PAIR)), (True, False)),
+    advice("use `.dense()` on a Ragged", lambda: np.asarray(JAX_LISTS),
+           lambda: np.asarray(JAX_LISTS.dense()[0]), [[1, 2], [3, 0]],
+           lambda: bt.to_numpy(JAX_LISTS), [[1, 2], [3]]),
+    advice("Read the field inside it with ['a']", lambda: BOXES.boxes.a,
+           lambda: BOXES.boxes["a"], [[1]]),
+    advice("Use a tuple for a list", lambda: bt.Static([1]), lambda: bt.Static((1,)).value, (1,)),
+    advice("build the Ragged with bt.pad", lambda: Ragged([[1, 2]], [3]),
+           lambda: bt.pad([[1, 2]]), [[1, 2]]),
+    advice("to one width, or use bt.pad", lambda: Ragged({"x": [[1]], "y": [[2, 0]]}, [1]),
+           lambda: bt.pad([Batch(x=[1], y=[2])]), [rows(x=[1], y=[2])]),
+    advice("`flags[..., 0]`", lambda: Masked([1, 2], COLUMN),
+           lambda: Masked([1, 2], COLUMN[..., 0]), [1, None]),
+    advice("functools.partial", lambda: bt.compose(bt.index(PAIR, 0)),
+           lambda: bt.compose(functools.partial(bt.index, idx=0))(PAIR), {"x": 1}),
+    # Rows, records and axes.
+    advice("Join records with bt.stack, or hold", lambda: len(Batch(x=[1, 2], t=0)),
+           lambda: len(bt.stack([Batch(x=[1, 2], t=0)])), 1,
+           lambda: len(Batch(x=[1, 2], t=bt.Static(0))), 2),
+    advice("one list with bt.unpad", lambda: LISTS[0][1],
+           lambda: bt.unpad(LISTS[0])[1], 2, lambda: bt.stack([LISTS[0]]), [[1, 2]]),
+    advice("bt.stack it first", lambda: len(STEP), lambda: len(bt.stack([STEP])), 1),
+    advice("leave the field out with bt.drop", lambda: SHALLOW[0, 1],
+           lambda: bt.drop(SHALLOW, "y")[0, 1], {"x": 1}),
+    advice("that they share, or bt.select", lambda: UNEVEN[0, 1],
+           lambda: bt.select(UNEVEN, "x")[0, 1], {"x": 1}),
+    advice("work on its `.values`, or on `.dense()`", lambda: LISTS[:, 0],
+           lambda: LISTS.values[:, 0], [1, 3], lambda: LISTS.dense()[0][:, 0], [1, 3]),
+    advice("set `ndim`", lambda: bt.reshape(STEPS, 4),
+           lambda: bt.reshape(STEPS, 4, ndim=2), rows(x=[1, 2, 3, 4])),
+    advice("Pick fields with bt.select", lambda: NAMED[["x"]],
+           lambda: bt.select(NAMED, "x"), rows(x=[1, 2])),
+    advice("Use bt.where to choose by it", lambda: PAIR[np.True_],
+           lambda: bt.where(np.True_, PAIR, 0), rows(x=[1, 2])),
+    advice("use np.ix_", lambda: STEPS[[0, 1], [0, 1, 1]],
+           lambda: STEPS[np.ix_([0, 1], [0, 1, 1])].x, [[1, 2, 2], [3, 4, 4]]),
+    advice("`flags[..., 0]`", lambda: PAIR[COLUMN], lambda: PAIR[COLUMN[..., 0]], rows(x=[1])),
+    advice("jax.random.permutation(key, len(tree))", lambda: bt.shuffle(PAIR, jax.random.key(0)),
+           lambda: sorted(PAIR[jax.random.permutation(jax.random.key(0), len(PAIR))].x), [1, 2]),
+    advice("Pass both", lambda: bt.distributed.shard(PAIR, rank=1),
+           lambda: bt.distributed.shard(PAIR, rank=1, world_size=2), rows(x=[2])),
+    # Fields.
+    advice("as in bt.Batch(x=...)", lambda: bt.update(LISTS, y=[5, 6]),
+           lambda: bt.update(bt.Batch(x=LISTS), y=[5, 6]), rows(x=[[1, 2], [3]], y=[5, 6])),
+    advice("same rows, or use bt.merge", lambda: bt.update(Batch(), x=[1], y=[2, 3]),
+           lambda: bt.merge(Batch(), {"x": [1], "y": [2, 3]}).y, [2, 3]),
+    advice("bt.Static, or use bt.merge", lambda: bt.update(PAIR, t=0),
+           lambda: bt.update(PAIR, t=bt.Static(0)).t.value, 0,
+           lambda: bt.merge(PAIR, {"t": 0}), {"x": [1, 2], "t": 0}),
+    advice("use flat=False", lambda: bt.to_dict({"a.b": [1], "a": {"b": [2]}}, flat=True),
+           lambda: bt.to_dict({"a.b": [1], "a": {"b": [2]}}, flat=False),
+           {"a.b": [1], "a": {"b": [2]}}),
+    advice("Match them with bt.select or bt.drop", lambda: PAIR + MIXED,
+           lambda: PAIR + bt.select(MIXED, "x"), rows(x=[2, 4]),
+           lambda: PAIR + bt.drop(MIXED, "flag"), rows(x=[2, 4])),
+    # Joins.
+    advice('Choose with missing="fill", "mask", "drop"', lambda: bt.cat([PAIR, WITH_Y]),
+           lambda: bt.cat([PAIR, WITH_Y], missing="fill").y, [0, 0, 4],
+           lambda: bt.cat([PAIR, WITH_Y], fill=-1).y, [-1, -1, 4]),
+    advice('pass missing="fill", "mask" or "drop"', lambda: bt.cat([PAIR, WITH_Y], missing="raise"),
+           lambda: bt.cat([PAIR, WITH_Y], missing="fill").y, [0, 0, 4],
+           lambda: bt.cat([PAIR, WITH_Y], missing="mask").y, [None, None, 4],
+           lambda: bt.cat([PAIR, WITH_Y], missing="drop"), rows(x=[1, 2, 3])),
+    advice('add it, or pass missing="drop"', lambda: bt.stack([PAIR, MIXED], 1, missing="raise"),
+           lambda: bt.stack([PAIR, MIXED], 1, missing="drop").x, [[1, 1], [2, 2]]),
+    advice("with bt.pad(list(rows))", lambda: bt.cat([LISTS, STEPS.x]),
+           lambda: bt.cat([LISTS, bt.pad(list(STEPS.x))]), [[1, 2], [3], [1, 2], [3, 4]]),
+    advice("bt.to_numpy or bt.to_torch", lambda: bt.cat([PAIR, bt.to_torch(PAIR)]),
+           lambda: bt.cat([PAIR, bt.to_numpy(bt.to_torch(PAIR))]).x, [1, 2, 1, 2],
+           lambda: bt.cat([bt.to_torch(PAIR), bt.to_torch(PAIR)]).x, [1, 2, 1, 2]),
+    advice("bt.to_torch(tree, device=...)", lambda: bt.cat([ON_META, bt.to_torch(PAIR)]),
+           lambda: len(bt.cat([ON_META, bt.to_torch(PAIR, device="meta")])), 3),
+    # Writing.
+    advice("flags, pass `idx != 0`", lambda: bt.clear(THREE, FLAGS),
+           lambda: bt.clear(THREE, FLAGS != 0).x, [4, 5, 0]),
+    advice("Make the list an array first", lambda: bt.set_rows(THREE, [0, 0, 1], {"x": 9}),
+           lambda: bt.set_rows(THREE, A([0, 0, 1]) != 0, {"x": 9}).x, [4, 5, 9]),
+    advice('pass missing="keep" or "fill"', lambda: bt.set_rows(MIXED, 0, {"x": 9}),
+           lambda: bt.set_rows(MIXED, 0, {"x": 9}, missing="keep").flag, [True, False],
+           lambda: bt.set_rows(MIXED, 0, {"x": 9}, missing="fill").flag, [False, False]),
+    advice('Add it, or pass missing="fill".',
+           lambda: bt.set_rows(BOXES, [0], bt.drop(BOXES, "boxes.b")),
+           lambda: bt.set_rows(BOXES, [0], bt.drop(BOXES, "boxes.b"), missing="fill").boxes,
+           [rows(a=[1], b=[0])]),
+    advice('Add it to `value`, or pass missing="fill"',
+           lambda: bt.set_rows(BOXES, [0], bt.drop(BOXES, "boxes.a"), missing="keep"),
+           lambda: bt.set_rows(BOXES, [0], bt.drop(BOXES, "boxes.a"), missing="fill").boxes,
+           [rows(a=[0], b=[2])]),
+    advice("Add fields with bt.update", lambda: bt.set_rows(PAIR, [0], WITH_Y),
+           lambda: bt.set_rows(bt.update(PAIR, y=[0, 0]), [0], WITH_Y), rows(x=[3, 2], y=[4, 0])),
+    advice("with a spec, or join it with bt.cat", lambda: bt.set_rows(ABSENT, 0, {"x": 1}),
+           lambda: bt.cat([PAIR[:1], ABSENT[1:]]).x, [1, None],
+           lambda: bt.set_rows(bt.collate(bt.to_list(ABSENT), bt.spec_of(Batch(x=OPTIONAL))), 0,
+                               {"x": 1}).x, [1, None]),
+    advice("cut the value, with bt.repad", lambda: bt.set_rows(LISTS, [1], bt.pad([[7, 8, 9]])),
+           lambda: bt.set_rows(bt.repad(LISTS, length=3), [1], bt.pad([[7, 8, 9]])),
+           [[1, 2], [7, 8, 9]],
+           lambda: bt.set_rows(LISTS, [1], bt.repad(bt.pad([[7, 8, 9]]), length=2, truncate=True)),
+           [[1, 2], [7, 8]]),
+    advice("Pass a float, or give the field a wider dtype", lambda: bt.where([True], 2049, HALVES),
+           lambda: bt.where([True], 2049.0, HALVES).x, [2048],
+           lambda: bt.where([True], 2049, as_floats(HALVES)).x, [2049]),
+    # Choosing, arithmetic and apply.
+    advice("Compare it: `x != 0`", lambda: bt.where(LISTS - 1, LISTS, -1),
+           lambda: bt.where(LISTS - 1 != 0, LISTS, -1), [[-1, 2], [3]]),
+    advice("bt.clear(tree, condition), or pass a record", lambda: bt.where([True, False], 0, LISTS),
+           lambda: bt.clear(LISTS, [True, False]), [[], [3]],
+           lambda: bt.where([True, False], LISTS[1], LISTS), [[3], [3]]),
+    advice("`flags[..., 0]`", lambda: bt.where(COLUMN, 0, PAIR),
+           lambda: bt.where(COLUMN[..., 0], 0, PAIR).x, [0, 2]),
+    advice("add `[:, None]` to it", lambda: LISTS - PAIR.x,
+           lambda: LISTS - PAIR.x[:, None], [[0, 1], [1]]),
+    advice("add `[:, None]` to it", lambda: bt.where(bt.repad(LISTS, length=3) > 1, PAIR.x, 0),
+           lambda: bt.where(bt.repad(LISTS, length=3) > 1, PAIR.x[:, None], 0), [[0, 1], [2]]),
+    advice("bt.apply(operator.eq, a, b)", lambda: LISTS * (LISTS == LISTS),
+           lambda: LISTS * bt.apply(operator.eq, LISTS, LISTS), [[1, 2], [3]]),
+    advice("bt.partition(tree, bt.is_numeric)", lambda: NAMED * 2,
+           lambda: bt.partition(NAMED, bt.is_numeric)[0] * 2, rows(x=[2, 4])),
+    advice("Cast the field, or leave it out with bt.drop", lambda: -MIXED,
+           lambda: (-as_floats(MIXED)).flag, [-1, 0],
+           lambda: -bt.drop(MIXED, "flag"), rows(x=[-1, -2])),
+    advice("Give it a dtype that has one", lambda: -(LISTS > 1),
+           lambda: -as_floats(LISTS > 1), [[0, -1], [-1]]),
+    advice("Make the exponent a float", lambda: PAIR**-1, lambda: (PAIR**-1.0).x, [1, 0.5]),
+    advice("such as bt.cat and bt.stack, or bt.apply(fn, tree)", lambda: torch.cat([PAIR, PAIR]),
+           lambda: bt.cat([PAIR, PAIR]).x, [1, 2, 1, 2], lambda: bt.stack([PAIR]).x, [[1, 2]],
+           lambda: bt.apply(torch.neg, bt.to_torch(PAIR)).x, [-1, -2]),
+    advice("apply(fn, tree)", lambda: bt.apply(PAIR, abs), lambda: bt.apply(abs, PAIR).x, [1, 2]),
+    advice("line their axes up in bt.apply", lambda: LISTS * COLUMN_LISTS,
+           lambda: bt.apply(lambda x, y: x[..., None] * y, LISTS, COLUMN_LISTS),
+           [[[1], [2]], [[3]]]),
+    advice("to reduce lists, use bt.reduce", lambda: bt.apply(lambda x: x.sum(1), LISTS),
+           lambda: bt.reduce(LISTS, "sum"), [3, 3]),
+    advice("Use bt.apply, not tree_map, to leave them alone",
+           lambda: bt.to_list(bt.tree_map(lambda x: x * 2, OPTIONAL)),
+           lambda: bt.apply(lambda x: x * 2, OPTIONAL), [2, None]),
+    advice("Use bt.apply, not tree_map, to leave lengths alone",
+           lambda: bt.to_list(bt.tree_map(lambda x: x * 2, LISTS)),
+           lambda: bt.apply(lambda x: x * 2, LISTS), [[2, 4], [6]]),
+    # Lists.
+    advice("Pass one sequence as an array", lambda: bt.pad([1, 2]),
+           lambda: bt.pad(A([1, 2]))[None], [[1, 2]],
+           lambda: bt.pad([list(item) for item in [(1, 2)]]), [[1, 2]],
+           lambda: bt.collate([[1], None]), [[1], None]),
+    advice("larger `length`, or pass truncate=True", lambda: bt.pad([[1, 2]], length=1),
+           lambda: bt.pad([[1, 2]], length=2), [[1, 2]],
+           lambda: bt.pad([[1, 2]], length=1, truncate=True), [[1]]),
+    advice("larger `length`, or pass truncate=True", lambda: bt.repad(LISTS, length=1),
+           lambda: bt.repad(LISTS, length=1, truncate=True), [[1], [3]]),
+    advice("larger `length`, or none", lambda: bt.segment(PAIR.x, [False, True], length=1),
+           lambda: bt.segment(PAIR.x, [False, True]), [[1, 2]]),
+    advice("`flags[..., 0]`", lambda: bt.segment(PAIR.x, COLUMN),
+           lambda: bt.segment(PAIR.x, COLUMN[..., 0]), [[1], [2]]),
+    advice("or make one with bt.pad", lambda: bt.pack([[1, 2], [3]]),
+           lambda: bt.pack(bt.pad([[1, 2], [3]])), ([1, 2, 3], [0, 2, 3])),
+    advice("or make one with bt.pad", lambda: bt.unpad(OPTIONAL),
+           lambda: bt.unpad(bt.pad([[1], []])), [[1], []]),
+    advice("Pass its `.dense()[0]`", lambda: bt.unpad(Masked(LISTS, [False, True])),
+           lambda: bt.unpad(Masked(LISTS, [False, True]).dense()[0]), [[], [3]]),
+    advice("Make one with bt.pad or bt.segment", lambda: bt.reduce(STEPS.x, "sum"),
+           lambda: bt.reduce(bt.pad(list(STEPS.x)), "sum"), [3, 7],
+           lambda: bt.reduce(bt.segment(STEPS.x, [False, True]), "sum"), [[4, 6]]),
+    advice("Leave it out with bt.drop, or pick the field",
+           lambda: bt.reduce(bt.pad([NAMED]), "sum"),
+           lambda: bt.reduce(bt.drop(bt.pad([NAMED]), "name"), "sum"), rows(x=[3]),
+           lambda: bt.reduce(bt.pad([NAMED])["x"], "sum"), [3]),
+    advice("with `empty=`", lambda: bt.reduce(bt.pad([[1], []]), "max"),
+           lambda: bt.reduce(bt.pad([[1], []]), "max", empty=-1), [1, -1]),
+    advice("bt.pad(items, length=...)", with_little_memory(lambda: bt.pad(OUTLIER)),
+           with_little_memory(lambda: bt.pad(OUTLIER, length=50).values.shape), (100, 50)),
+    advice("bt.repad(tree, length=...)",
+           with_little_memory(lambda: bt.cat([SHORT_LISTS, LONG_LIST])),
+           with_little_memory(lambda: len(bt.cat([bt.repad(SHORT_LISTS, length=50), LONG_LIST]))),
+           100),
+    advice("ask for it with `length=`",
+           with_little_memory(lambda: bt.segment(np.ones(149), LONG_EPISODE)),
+           with_little_memory(lambda: len(bt.segment(np.ones(149), LONG_EPISODE, length=50))), 100),
+    advice('on their own, or pass missing="drop"',
+           with_little_memory(lambda: bt.cat(RARE_FIELD, fill=0)),
+           with_little_memory(lambda: len(bt.cat(RARE_FIELD, missing="drop"))), 100),
+    # Libraries.
+    advice("Cast other fields with bt.apply", lambda: bt.to_torch(PAIR, dtype=torch.int8),
+           lambda: str(bt.apply(torch.Tensor.char, bt.to_torch(PAIR)).x.dtype), "torch.int8"),
+    advice("Pass a `dtype`", lambda: bt.to_torch(np.ones(1, "float8_e3m4")),
+           lambda: bt.to_torch(np.ones(1, "float8_e3m4"), dtype=torch.float32), [1]),
+    advice('jax.config.update("jax_enable_x64", True), or cast', lambda: bt.to_jax(A([2**40])),
+           lambda: with_64_bits(lambda: bt.to_jax(A([2**40]))), [2**40],
+           lambda: bt.to_jax(as_floats(A([2**40]))), [2**40]),
+    advice("Pass a wider `dtype`", lambda: bt.to_jax(A([1e6]), dtype="float16"),
+           lambda: bt.to_jax(A([1e6]), dtype="float32"), [1e6]),
+    # Tracing.
+    advice("Use bt.where, bt.clear(tree, mask) or bt.Masked(tree, mask)",
+           lambda: jitted(lambda b: b[b.x > 1], PAIR),
+           lambda: jitted(lambda b: bt.where(b.x > 1, b, 0), PAIR).x, [0, 2],
+           lambda: jitted(lambda b: bt.clear(b, b.x <= 1), PAIR).x, [0, 2],
+           lambda: jitted(lambda b: bt.Masked(b, b.x > 1), PAIR), [None, {"x": 2}]),
+    advice("Convert the tree with bt.to_jax first", lambda: jitted(lambda i: NAMED[i], FLAGS),
+           lambda: jitted(bt.to_jax(bt.partition(NAMED, bt.is_numeric)[0]).__getitem__, FLAGS).x,
+           [1, 1, 2]),
+    advice("Pass a Python number, or choose with bt.where", lambda: jitted(Ragged.dense, LISTS, -1),
+           lambda: jitted(lambda r: r.dense(-1)[0], LISTS), [[1, 2], [3, -1]],
+           lambda: jitted(lambda r, x: bt.where(r.mask, r.values, x), LISTS, -1),
+           [[1, 2], [3, -1]]),
+    advice("Give repad a `length`", lambda: jitted(bt.repad, LISTS),
+           lambda: jitted(lambda r: bt.repad(r, length=3), LISTS).max_len, 3),
+    advice("Pass truncate=True to repad", lambda: jitted(lambda r: bt.repad(r, length=1), LISTS),
+           lambda: jitted(lambda r: bt.repad(r, length=1, truncate=True), LISTS), [[1], [3]]),
+    advice("Use `.dense()` or `.mask`", lambda: jitted(bt.pack, LISTS),
+           lambda: jitted(lambda r: r.dense()[0] * r.mask, LISTS), [[1, 2], [3, 0]]),
+    advice("Build a Ragged(values, lengths)", lambda: jitted(bt.unpack, THREE.x, A([0, 3])),
+           lambda: jitted(lambda x, ends: Ragged(x[None], ends[1:]), THREE.x, A([0, 3])),
+           [[4, 5, 6]]),
+    advice("Scan over the steps with bt.where", lambda: jitted(bt.segment, THREE.x, FLAGS == 0),
+           lambda: jitted(running_sums, THREE.x, A([False, True, False])), [4, 9, 6]),
+    advice("should be with `empty=`", lambda: jitted(lambda r: bt.reduce(r, "max"), LISTS),
+           lambda: jitted(lambda r: bt.reduce(r, "max", empty=0), LISTS), [2, 3]),
+    advice("as bt.collate does with a spec",
+           lambda: compiled(lambda *both: bt.cat(both), bt.pad([[]], length=1), LISTS),
+           lambda: compiled(lambda *both: bt.cat(both), bt.collate([[]], bt.spec_of(LISTS)), LISTS),
+           [[], [1, 2], [3]]),
+    advice("cannot warn of filling", lambda: compiled(lambda *both: bt.cat(both), PAIR, WITH_Y),
+           lambda: compiled(lambda *both: bt.cat(both, missing="fill"), PAIR, WITH_Y).y, [0, 0, 4]),
+    # Looking, files and other ranks.
+    advice("leave the field out with bt.drop", lambda: bt.describe(bt.update(ON_META, y=[1])),
+           lambda: list(bt.describe(bt.drop(bt.update(ON_META, y=[1]), "x"))), ["y"]),
+    advice("bt.describe reads them all", lambda: LARGE._repr_html_(),
+           lambda: bt.describe(LARGE)["x"].max, 10**6 - 1),
+    advice("Call bt.save(tree, path)", lambda: bt.save("saved", PAIR),
+           lambda: (bt.save(PAIR, "saved"), bt.load("saved"))[1], rows(x=[1, 2])),
+    advice("Call bt.load(path)", lambda: bt.load(PAIR),
+           lambda: (bt.save(PAIR, "saved"), bt.load("saved"))[1], rows(x=[1, 2])),
+    advice("pass the arrays to bt.Batch or bt.record", lambda: bt.load(foreign_file()),
+           lambda: bt.Batch(safetensors.numpy.load_file(foreign_file())), rows(x=[1, 2]),
+           lambda: bt.record(safetensors.numpy.load_file(foreign_file())), rows(x=[1, 2])),
+    advice("and then use bt.save", lambda: bt.load(numpy_file()),
+           lambda: reloaded(np.load(numpy_file())), [1, 2]),
+    advice('First call jax.config.update("jax_enable_x64", True)',
+           lambda: bt.load(file_of_64_bits()),
+           lambda: with_64_bits(lambda: bt.load(file_of_64_bits())), rows(x=[2**40])),
+    advice("Change data with bt.apply", lambda: reloaded(bt.tree_map(lambda x: x * 2, LISTS)),
+           lambda: reloaded(bt.apply(lambda x: x * 2, LISTS)), [[2, 4], [6]]),
+    advice("or bytes, or leave it out with bt.drop", lambda: reloaded(UNSAVABLE),
+           lambda: reloaded(bt.drop(UNSAVABLE, "f")), rows(x=[1])),
+    advice("Use `.to_dense()`", lambda: reloaded(holding(SPARSE)),
+           lambda: reloaded(holding(SPARSE.to_dense())), rows(x=[1])),
+    advice("Use bt.pad(tensor.unbind())", lambda: reloaded(holding(NESTED)),
+           lambda: reloaded(holding(bt.pad(NESTED.unbind()))), rows(x=[[1, 1], [1]])),
+    advice("Use np.asarray", lambda: reloaded(holding(FLAGS.view(np.recarray))),
+           lambda: reloaded(holding(np.asarray(FLAGS.view(np.recarray)))), rows(x=[0, 0, 1])),
+    advice("`.astimezone(datetime.UTC)`", lambda: reloaded(A([MOMENT])),
+           lambda: reloaded(A([MOMENT.astimezone(datetime.UTC)])), [MOMENT]),
+    advice("top of a module, or leave it out with bt.drop", lambda: sent(UNSAVABLE),
+           lambda: sent(bt.drop(UNSAVABLE, "f")), rows(x=[1])),
+    advice("Convert it with to_dense", lambda: sent(holding(SPARSE)),
+           lambda: sent(holding(SPARSE.to_dense())), rows(x=[1])),
+]
+# fmt: on
+
+
+def message_of(provoke):
+    """What a call raises or warns, or else the text that it gives."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            text = provoke()
+        except Exception as error:
+            text = str(error.args[0] if isinstance(error, KeyError) else error)
+            return text.split("from user code:")[0]  # torch.compile goes on to quote source.
+    assert isinstance(text, str), "Nothing was raised."
+    return text
+
+
+def as_plain(result):
+    return listed(bt.to_list(result) if isinstance(result, (Batch, Ragged, Masked)) else result)
+
+
+def names_used(fn):
+    """The names in a function's code, and in that of the helpers of this module that it calls."""
+
+    def names_in(code):
+        inner = [names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)]
+        return set(code.co_names).union(*inner)
+
+    names = names_in(getattr(fn, "__wrapped__", fn).__code__)
+    helpers = [x for x in map(globals().get, names) if isinstance(x, types.FunctionType)]
+    return names.union(*[names_in(helper.__code__) for helper in helpers])
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.words)
+def test_the_advice_works(row):
+    message = message_of(row.provoke)
+    assert row.words in message
+    for fix, expected in row.fixes:
+        assert as_plain(fix()) == expected
+    # These two are named as what went wrong.
+    advised = set(
+        re.findall(r"\bbt\.(\w+)", re.sub("unlike bt.tree_map|from bt.save", "", message))
+    )
+    assert advised <= set().union(*[names_used(fix) for fix, _ in row.fixes])
+
+
+def patterns_naming_a_function(source):
+    """The line and a regular expression for each string with `bt.` in it, docstrings aside."""
+
+    def visit(node):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            return []
+        if isinstance(node, (ast.JoinedStr, ast.Constant)):
+            pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
+            texts = [str(x.value) for x in pieces if isinstance(x, ast.Constant)]
+            inner = [x.value for x in pieces if isinstance(x, ast.FormattedValue)]
+            is_advice = any(re.search(r"\bbt\.", text) for text in texts)
+            own = [(node.lineno, ".*".join(map(re.escape, texts)))] if is_advice else []
+            return own + [found for child in inner for found in visit(child)]
+        return [found for child in ast.iter_child_nodes(node) for found in visit(child)]
+
+    return visit(ast.parse(source))
+
+
+def test_the_guard_finds_plain_and_formatted_strings():
+    source = '"""bt.doc"""\nfix = "Use bt.a"\nraise E(f"{x} needs " f"bt.{y}s", "debt.")'
+    assert patterns_naming_a_function(source) == [(2, r"Use\ bt\.a"), (3, r"\ needs\ bt\..*s")]
+
+
+def test_every_message_that_names_a_function_has_a_row():
+    messages = [message_of(row.provoke) for row in TABLE]
+    package = ROOT / "batchtree"
+    assert all((package / path).exists() for path in SKIPPED_PATHS)
+    patterns = {
+        f"{file.relative_to(package)}:{line}": pattern
+        for file in package.rglob("*.py")
+        if not any(file.is_relative_to(package / path) for path in SKIPPED_PATHS)
+        for line, pattern in patterns_naming_a_function(file.read_text("utf-8"))
+    }
+    assert len(patterns) > 40
+    unreached = [
+        place
+        for place, pattern in patterns.items()
+        if not any(re.search(pattern, message) for message in messages)
+    ]
+    assert unreached == []
