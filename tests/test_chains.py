@@ -1,0 +1,47 @@
+"""Chains of random operations give what the same ones give on plain lists of records."""
+
+import numpy as np
+import pytest
+
+import batchtree as bt
+
+from .records_model import read, readable, same, type_of
+from .steps import ALL, Chain, Refusal
+from .trees import cases, listed
+
+
+def contents(*trees):
+    """Everything that the leaves hold, padding included."""
+    return listed([readable(leaf) for leaf in bt.tree_leaves(trees)])
+
+
+def check_step(chain, name, step):
+    """The tree after the step: the same one, if the model says that the step is refused."""
+    expected, before = step.predict(), contents(chain.tree, *step.args)
+    if isinstance(expected, Refusal):
+        with pytest.raises(expected.error, match=expected.words):
+            step.call(chain.tree, *step.args)
+        return chain.tree
+    result, (type_, rows) = step.call(chain.tree, *step.args), expected
+    assert same(read(result), rows, step.tolerance), (name, read(result), rows)
+    assert type_of(result) == type_, (name, type_of(result), type_)
+    assert same(contents(chain.tree, *step.args), before), f"{name} wrote to its input"
+    return result
+
+
+def as_lists(value):
+    if isinstance(value, dict):
+        return {key: as_lists(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [as_lists(item) for item in value]
+    return readable(value).tolist() if hasattr(value, "tolist") else value
+
+
+@cases(100, jax_count=3)
+def test_a_chain_follows_the_model(library, seed):
+    chain = Chain(seed, library)
+    with np.errstate(all="ignore"):  # Large values overflow, in the model too.
+        for _ in range(6 if library == "jax" else 12):
+            chain.move_to(check_step(chain, *chain.next_step(ALL)))
+    assert same(as_lists(bt.to_list(chain.tree)), chain.rows)
+    assert chain.tree == chain.build(chain.type, chain.rows)
