@@ -9,7 +9,7 @@ from ._files import load, save
 from ._hooks import install as _install_hooks
 from ._hooks import register
 from ._nodes.batch import Batch, TypedBatch, record
-from ._nodes.wrappers import Masked, Ragged, Static
+from ._nodes.wrappers import Masked, Packed, Ragged, Static
 from ._ops.compare import allclose, diff, equal
 from ._ops.convert import to_jax, to_numpy, to_torch
 from ._ops.fields import (
@@ -27,8 +27,9 @@ from ._ops.group import bucket, group
 from ._ops.index import index, reshape, swapaxes
 from ._ops.join import MissingFieldWarning, cat, stack
 from ._ops.map import apply, tree_flatten, tree_leaves, tree_map, tree_paths, tree_unflatten
-from ._ops.pad import pack, pad, repad, segment, unpack, unpad
+from ._ops.pad import pack, pad, segment, unpack, unpad
 from ._ops.reduce import isnull, reduce
+from ._ops.repad import repad, to_packed
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.where import where
 from ._ops.write import allocate, clear, set_rows
@@ -41,6 +42,7 @@ __all__ = [
     "Batch",
     "Masked",
     "MissingFieldWarning",
+    "Packed",
     "Ragged",
     "Spec",
     "Static",
@@ -95,6 +97,7 @@ __all__ = [
     "to_jax",
     "to_list",
     "to_numpy",
+    "to_packed",
     "to_torch",
     "tree_flatten",
     "tree_leaves",

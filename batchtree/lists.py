@@ -20,7 +20,7 @@ from ._ops.fields import is_numeric
 from ._ops.index import read_keys
 from ._ops.join import cat_leaves, join, require_same_fields
 from ._ops.map import Paired, with_one_batch_shape
-from ._ops.pad import require_ragged
+from ._ops.pad import require_lists
 from ._ops.reduce import Empties, running_sums
 from ._tree import engine
 from ._tree.casting import on_host, type_of
@@ -115,9 +115,7 @@ def filter(r: Any, mask: Any) -> Ragged:
         if isinstance(mask.values, RaggedNode):
             inner = fill_absent(rewrap(mask, mask.values, lengths), Fill(None)).values
             items = fill_absent(rewrap(r, r.values, lengths), Fill(None)).values
-            return _ragged(
-                filter(require_ragged(items, "filter by lists of lists"), inner), lengths
-            )
+            return _ragged(filter(require_lists(items, "filter by lists of lists"), inner), lengths)
         return _kept(r.values, backends.to_library_of(_flags(mask, "filter"), r.lengths))
     present = present_in(r)
     if type(mask) is not bool:
@@ -135,7 +133,7 @@ def slice(r: Ragged, start: Any = None, stop: Any = None) -> Ragged:
         >>> bt.to_list(bt.lists.slice(r, -2)), bt.to_list(bt.lists.slice(r, stop=[1, 0]))
         ([[2, 3], [4]], [[1], []])
     """
-    node = require_ragged(r, "slice")
+    node = require_lists(r, "slice")
     lengths, width = _wide_lengths(node), max_len(node)
     start, stop = _per_list(start, "start", node), _per_list(stop, "stop", node)
     first = 0 if start is None else _within(start, lengths)
@@ -165,7 +163,7 @@ def take(r: Ragged, idx: Any, *, empty: Any = None) -> Any:
         >>> bt.to_list(bt.lists.take(r, bt.pad([[2, 0], []])))
         [[3, 1], []]
     """
-    node = require_ragged(r, "take")
+    node = require_lists(r, "take")
     lengths, width, wanted = _wide_lengths(node), max_len(node), None
     backend = backends.of(lengths)
     if isinstance(idx, RaggedNode):
@@ -204,7 +202,7 @@ def sort(r: Ragged, by: Any = None, *, descending: bool = False) -> Ragged:
         >>> bt.to_list(bt.lists.sort(boxes, "score", descending=True)["id"])
         [[2, 1]]
     """
-    node, path = require_ragged(r, "sort"), ()
+    node, path = require_lists(r, "sort"), ()
     keyed, lengths = node, node.lengths
     if isinstance(by, (str, tuple)) and not RAGGED.is_untyped(node):
         path = resolve(node, by)  # type: ignore[assignment]
@@ -261,7 +259,7 @@ def positions(r: Ragged) -> Ragged:
         >>> bt.to_list(bt.lists.positions(bt.pad([["a", "b"], ["c"]])))
         [[0, 1], [0]]
     """
-    node = require_ragged(r, "positions")
+    node = require_lists(r, "positions")
     present = present_in(node)
     return _ragged(backends.of(present).arange(max_len(node), present) * present, node.lengths)
 
@@ -282,7 +280,7 @@ def cumsum(r: Ragged, *, discount: Any = 1, reverse: bool = False) -> Ragged:
         >>> bt.to_list(bt.lists.cumsum(rewards, discount=0.5, reverse=True))
         [[2.5, 3.0, 4.0], [2.0]]
     """
-    node = require_ragged(r, "cumsum")
+    node = require_lists(r, "cumsum")
     if isinstance(discount, np.generic):
         discount = discount.item()
     if isinstance(discount, Node) or rank_of(discount) > 0 or type_of(discount).kind not in "iuf":
@@ -302,7 +300,7 @@ def flatten(r: Ragged) -> Ragged:
         >>> bt.to_list(bt.lists.flatten(bt.collate([[[1, 2], [], [3]], [[4]]])))
         [[1, 2, 3], [4]]
     """
-    node = require_ragged(r, "flatten")
+    node = require_lists(r, "flatten")
     inner, present = node.values, present_in(node)
     while isinstance(inner, MaskedNode):
         inner, present = inner.values, present_in(inner, present)

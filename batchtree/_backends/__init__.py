@@ -64,6 +64,12 @@ class Backend(Protocol):
     def reduce(self, op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
         """One of "sum", "mean", "max", "min", "any" and, along one axis, "cumsum"."""
 
+    def reduce_groups(self, op: str, x: Array, groups: Array, count: int) -> Array:
+        """The "sum", "max" or "min" of the rows in each group. Each row's group is below `count`.
+
+        The extreme of an empty group is arbitrary.
+        """
+
     def clip(self, x: Array, low: int, high: int, /) -> Array: ...
 
     def argsort(self, x: Array) -> Array:

@@ -86,6 +86,10 @@ def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
     return getattr(x, op)(axis)
 
 
+def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
+    return getattr(jax.ops, f"segment_{op}")(x, groups, count)
+
+
 def argsort(x: Array) -> Array:
     return jnp.argsort(x, -1, stable=True)
 

@@ -1,5 +1,6 @@
 """The NumPy back end, which also holds strings, objects and datetimes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ NAME = "numpy"
 #: From this many bools on, a mask is quicker to copy together than to compute.
 MASK_WORTH_COPYING = 2**13
 _HUGE_MASK = 2**20
+_SHORT_SUM = 2**8
 _WORTH_ROUNDING, _WIDEST_ROUNDED, _LAST = 2**11, 2**9, 2**31 - 1
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
@@ -107,7 +109,29 @@ def zero_outside(mask: Array, x: Array) -> Array:
 def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
     if op == "cumsum" and x.dtype == np.float32:  # NumPy's own would drift: it adds one by one.
         return x.cumsum(axis, np.float64).astype(x.dtype)
-    return getattr(x, op)(axis)
+    wide = _adding_dtype(op, x, axis) if type(axis) is tuple else None
+    return getattr(x, op)(axis) if wide is None else getattr(x, op)(axis, wide).astype(x.dtype)
+
+
+def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
+    if (groups[1:] < groups[:-1]).any():
+        order = np.argsort(groups, stable=True)
+        x, groups = x[order], groups[order]
+    bounds = groups.searchsorted(np.arange(count + 1))
+    is_used = bounds[1:] > bounds[:-1]
+    ufunc = {"sum": np.add, "max": np.maximum, "min": np.minimum}[op]
+    out = np.zeros((count, *x.shape[1:]), x.dtype)
+    out[is_used] = ufunc.reduceat(x, bounds[:-1][is_used], 0, _adding_dtype(op, x, (0,)))
+    return out
+
+
+def _adding_dtype(op: str, x: Array, axes: tuple[int, ...]) -> Any:
+    """Only along the last axes does NumPy add in pairs. Elsewhere a long float32 sum drifts."""
+    if op not in ("sum", "mean") or x.dtype.char not in "fF":
+        return None
+    is_paired = x.flags.c_contiguous and min(axes, default=0) + len(axes) == x.ndim
+    is_short = math.prod([x.shape[axis] for axis in axes]) <= _SHORT_SUM
+    return None if is_paired or is_short else np.promote_types(x.dtype, np.float64)
 
 
 def argsort(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """The torch back end. It is imported only once the user has imported torch."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -212,6 +213,17 @@ def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
     if op in ("max", "min"):
         return x.amax(axis) if op == "max" else x.amin(axis)
     return getattr(x, op)(axis)
+
+
+def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
+    shape = (count, *x.shape[1:])
+    if op == "sum":  # The rows are added one by one, so a long float32 sum would drift.
+        wide = x.double() if x.dtype is torch.float32 and x.is_cpu else x
+        return wide.new_zeros(shape).index_add(0, groups, wide).to(x.dtype)
+    # A start that equalled a result would take a share of its gradient.
+    low, high = (-math.inf, math.inf) if x.is_floating_point() else dtypes.LIMITS[_NAMES[x.dtype]]
+    places = groups[(..., *[None] * (x.ndim - 1))].expand(x.shape)
+    return x.new_full(shape, low if op == "max" else high).scatter_reduce(0, places, x, f"a{op}")
 
 
 def argsort(x: Array) -> Array:

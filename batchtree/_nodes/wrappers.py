@@ -1,4 +1,4 @@
-"""The nodes that wrap other values: `Ragged`, `Masked` and `Static`."""
+"""The nodes that wrap other values: `Ragged`, `Packed`, `Masked` and `Static`."""
 
 import reprlib
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -8,12 +8,22 @@ from .._backends.dtypes import Array
 from .._ops.arithmetic import binary, is_item
 from .._ops.coerce import as_tree
 from .._ops.foreign import require_plain_index
-from .._tree.engine import map_leaves
+from .._tree.engine import flatten, map_leaves
 from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
-from .._tree.padding import Fill, broadcastable, fill_absent, present_in
+from .._tree.offsets import lengths_of
+from .._tree.packed import PACKED, PAD_FIRST, PackedNode
+from .._tree.padding import (
+    Fill,
+    broadcastable,
+    fill_absent,
+    keep_present,
+    present_in,
+    require_marker_dtype,
+)
 from .._tree.paths import find
-from .._tree.protocol import PUBLIC, StaticNode, WrapperNode, kind_of, static_key
+from .._tree.protocol import PUBLIC, Path, StaticNode, WrapperNode, kind_of, rewrap, static_key
 from .._tree.shapes import require_choice
+from .._tree.walks import map_rows
 from .base import Container, Frozen
 
 
@@ -35,6 +45,8 @@ class _Wrapper(Container, abstract=True):
         def __getattr__(self, name: str) -> Any:
             is_field = "values" in self.__dict__ and find(self, (name,)) is not None
             hint = f" Read the field inside it with [{name!r}]." if is_field else ""
+            if isinstance(self, PackedNode) and name in ("dense", "mask", "max_len"):
+                hint = f" {PAD_FIRST}"
             raise AttributeError(f"A {type(self).__name__} has no attribute '{name}'.{hint}")
 
 
@@ -113,6 +125,38 @@ class Ragged(_Wrapper, RaggedNode):
         return map_leaves(rotate, values), rotate(mask)
 
 
+class Packed(_Wrapper, PackedNode):
+    """Lists of different lengths that lie end to end, so that they need no padding.
+
+    It works as a Ragged with one batch axis does, in time and memory that follow the items touched.
+    A slice is a view, and one row is a Ragged of one list. `to_packed` and `packed=True` make one,
+    and `repad` turns it into a Ragged.
+
+    Attributes:
+        values: An array or any tree, with a row for each item. Any after the last list are padding.
+        offsets: Integers that rise from 0. List `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Examples:
+        >>> p = bt.Packed(np.array([1, 2, 3, 4]), offsets=[0, 3, 3, 4])
+        >>> bt.to_list(p[[2, 0]])
+        [[4], [1, 2, 3]]
+    """
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        _initialize(self, values, offsets)
+
+    @property
+    def lengths(self) -> Any:
+        """The number of items in each list.
+
+        Examples:
+            >>> bt.Packed(np.arange(4), [0, 3, 3, 4]).lengths
+            array([3, 0, 1])
+        """
+        require_marker_dtype(PACKED, self.offsets, ())
+        return lengths_of(self.offsets)
+
+
 class Masked(_Wrapper, MaskedNode):
     """Values that some rows lack.
 
@@ -141,10 +185,17 @@ class Masked(_Wrapper, MaskedNode):
             >>> bt.Masked(np.array([7.0, 8.0]), [True, False]).dense(fill=np.nan)
             (array([ 7., nan]), array([ True, False]))
         """
-        return fill_absent(self, Fill(fill, self)).values, self.valid
+
+        def emptied(node: Any, path: Path) -> Any:
+            return kind_of(node).moved(node, lambda rows: keep_present(rows, self.valid), path)
+
+        values = self.values
+        if not flatten(values).plan.keeps_rows:
+            values = map_rows(values, lambda leaf: leaf, emptied)
+        return fill_absent(rewrap(self, values, self.valid), Fill(fill, self)).values, self.valid
 
 
-PUBLIC["Ragged"], PUBLIC["Masked"] = Ragged, Masked
+PUBLIC.update(Ragged=Ragged, Packed=Packed, Masked=Masked)
 
 
 _BOUNDED = reprlib.Repr()

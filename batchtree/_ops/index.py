@@ -134,10 +134,11 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
 
 def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
     """For a tree in which some leaves lack the rows, so that each wrapper must take its own."""
-    idx = selection.parts[0] if len(selection.parts) == 1 else tuple(selection.parts)
+    parts = selection.parts or [slice(None)]
+    idx = parts[0] if len(parts) == 1 else tuple(parts)
     return map_tree(
         tree,
-        wrapper=lambda node, path: kind_of(node).take(node, idx, select_rows),
+        wrapper=lambda node, path: kind_of(node).take(node, idx, select_rows, path),
         leaf=lambda leaf, path: selection.pick(leaf),
     )
 
@@ -389,6 +390,8 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     sizes = [as_int(n, "shape", -1) for n in (shape if is_many else (shape,))]
     flat = flatten(tree)
     if not flat.leaves:
+        return tree
+    if ndim == 1 and not flat.plan.keeps_rows and sizes in ([-1], [length_of(flat)]):
         return tree
     require_row_leaves(flat, "reshape")
     flat = with_flags_to_rank(flat, ndim)

@@ -13,6 +13,7 @@ from .._backends.dtypes import Array
 from .._tree.casting import NameOf, in_one_dtype, in_one_library
 from .._tree.engine import Flat, flatten, flatten_each, rebuild, shapes_of, traits_of
 from .._tree.kinds import MASKED, Kind, MaskedNode, with_flags_to_rank
+from .._tree.packed import needs_second_axis
 from .._tree.padding import Fill, check_scattering, ignoring_padding, leaf_for_markers, scatter_rows
 from .._tree.paths import parts_of, show, show_all, unwrapped
 from .._tree.protocol import (
@@ -28,6 +29,7 @@ from .._tree.protocol import (
     make_batch,
     make_node,
     make_tuple,
+    marker_of,
     rewrap,
 )
 from .._tree.shapes import length_of, positive_axis, require_choice, require_rank, shared_shape
@@ -179,9 +181,11 @@ def join(
         inputs = [i for i in inputs if not is_keyless(trees[i])] or inputs
 
     def zipped(trees: list[Tree]) -> Tree:
-        missing_fields = MissingFields(missing, fill, trees, sizes, axis, name_of)
+        missing_fields = MissingFields(missing, fill, trees, axis, name_of)
         zipper = _Join(axis, missing_fields, name_of, stacking=stacking)
-        joined = zipper.partly_present([trees[i] for i in inputs], path, _Site(inputs, 1))
+        joined = zipper.partly_present(
+            [trees[i] for i in inputs], path, _Site(inputs, 1, dict(enumerate(sizes)))
+        )
         missing_fields.announce()
         return make_batch({}) if joined is DROPPED else joined
 
@@ -219,6 +223,8 @@ class _Site(NamedTuple):
     inputs: list[int]
     #: The number of batch axes that a new Masked needs here.
     rank: int
+    #: How many rows each input has here. Inside a Packed, those are its items.
+    sizes: dict[int, int]
 
 
 class _Join(Zip):
@@ -260,15 +266,21 @@ class _Join(Zip):
         if not any(has):
             return make_batch({}) if any([is_keyless(x) for x in items]) else None
         present = [item for item, h in zip(items, has) if h]
-        owners = _Site([i for i, h in zip(site.inputs, has) if h], site.rank)
+        owners = _Site([i for i, h in zip(site.inputs, has) if h], site.rank, site.sizes)
         return self.missing_fields.bridge(
-            lambda: self.run(present, path, owners), items, has, site.inputs, path, site.rank
+            lambda: self.run(present, path, owners), items, has, site, path
         )
 
     def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: _Site) -> Tree:
-        nodes = aligned(kind, trees, path, self.names(context))
-        parts, marker = kind.join(nodes, lambda markers: self.leaves(markers, path, context))
-        values = self.partly_present(parts, path, _Site(context.inputs, kind.item_rank(marker)))
+        if not kind.keeps_rows and (self.stacking or self.axis != 0):
+            raise needs_second_axis(path)
+        nodes, sizes = aligned(kind, trees, path, self.names(context)), context.sizes
+        parts, marker = kind.join(nodes, lambda markers: self.leaves(markers, path, context), path)
+        if not kind.keeps_rows:
+            counts = [int(kind.counts(marker_of(node)).sum()) for node in nodes]
+            sizes = dict(zip(context.inputs, counts))
+        site = _Site(context.inputs, kind.item_rank(marker), sizes)
+        values = self.partly_present(parts, path, site)
         return DROPPED if values is DROPPED else rewrap(nodes[0], values, marker)
 
     def leaves(self, leaves: list[Any], path: Path, context: _Site) -> Any:
@@ -354,14 +366,12 @@ class MissingFields:
         missing: str,
         fill: Any,
         trees: Sequence[Tree],
-        sizes: list[int],
         axis: int,
         name_of: NameOf,
     ) -> None:
         self.missing = "fill" if missing == "warn" and fill is not None else missing
         self.given = fill, trees
         self.fill: Fill | None = None
-        self.sizes = sizes
         self.axis = axis
         self.name_of = name_of
         self.filled: list[Path] = []
@@ -371,13 +381,13 @@ class MissingFields:
         join_present: Callable[[], Tree],
         items: list[Tree],
         has: list[bool],
-        inputs: list[int],
+        site: _Site,
         path: Path,
-        rank: int,
     ) -> Tree:
         """The joined field, with a row for every row of the inputs that lack it."""
-        model = items[has.index(True)]
-        lacking = [i for i, h in zip(inputs, has) if not h and self.sizes[i] != 0]
+        model, inputs, rank = items[has.index(True)], site.inputs, site.rank
+        sizes = [site.sizes[i] for i in inputs]
+        lacking = [i for i, h, size in zip(inputs, has, sizes) if not h and size != 0]
         if not lacking and not _holds_static(model):
             return join_present()
         sides = (
@@ -395,8 +405,8 @@ class MissingFields:
         if self.missing == "raise":
             raise ValueError(f'{sides} Add it, or pass missing="fill", "mask" or "drop".')
         joined = join_present()
-        check_scattering(joined, sum([self.sizes[i] for i in inputs]), path, _IF_TOO_SPARSE)
-        mask = self._row_mask(has, inputs, leaf_for_markers(joined))
+        check_scattering(joined, sum(sizes), path, _IF_TOO_SPARSE)
+        mask = self._row_mask(has, sizes, leaf_for_markers(joined))
         self.fill = self.fill or Fill(self.given[0], *self.given[1])
         full = scatter_rows(joined, mask, self.fill, path)
         if self.missing == "mask" and not isinstance(full, MaskedNode):
@@ -409,8 +419,7 @@ class MissingFields:
             self.filled.append(path)
         return full
 
-    def _row_mask(self, has: list[bool], inputs: list[int], like: Array) -> Array:
-        sizes = [self.sizes[i] for i in inputs]
+    def _row_mask(self, has: list[bool], sizes: list[int], like: Array) -> Array:
         if like is None or not backends.is_traced(like):
             return backends.to_library_of(np.repeat(has, sizes), like)
         backend = backends.of(like)

@@ -1,8 +1,8 @@
-"""Making Raggeds, changing their width, and taking their padding off."""
+"""Making Raggeds, and taking their padding off."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,42 +10,35 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array, Shape
-from .._tree.engine import flatten, places_of
+from .._tree.engine import flatten
 from .._tree.kinds import (
     RAGGED,
     MaskedNode,
     RaggedNode,
-    check_widening,
     host_marker,
-    max_len,
-    resized_values,
-    unsupported,
     with_flags_to_rank,
 )
+from .._tree.packed import PackedNode, trimmed
 from .._tree.padding import (
     Fill,
     check_scattering,
     fill_absent,
-    keep_present,
     leaf_for_markers,
     length_mask,
     padding_advice,
-    present_in,
-    require_marker_dtype,
     scatter_rows,
 )
-from .._tree.paths import resolve, show
-from .._tree.protocol import Node, Path, Tree, in_words, is_leaf, kind_of, rewrap
+from .._tree.paths import show
+from .._tree.protocol import Node, Path, Tree, in_words, is_leaf
 from .._tree.shapes import as_int, axis_sizes, length_of, require_no_spare_axis, spare_axis_hint
 from .._tree.tracing import concrete, may_break_graph
-from .._tree.walks import map_tree
-from .coerce import as_inputs, as_tree, is_list, keeps_type, types_in
+from .coerce import as_inputs, as_tree, is_list, types_in
 from .foreign import is_record, refuse_sparse
 from .index import present_items, select_rows
 from .join import join, quick_cat
 
 if TYPE_CHECKING:
-    from .._nodes.wrappers import Ragged
+    from .._nodes.wrappers import Packed, Ragged
 
 
 def pad(
@@ -157,131 +150,21 @@ def ragged_from_rows(
     return ragged
 
 
-@keeps_type
-@may_break_graph
-def repad(
-    tree: Any,
-    *,
-    length: int | Mapping[Any, int | Sequence[int]] | None = None,
-    multiple_of: int | None = None,
-    fill: Any = 0,
-    truncate: bool = False,
-) -> Any:
-    """The tree with every Ragged inside it resized, and its padding refilled.
-
-    With neither `length` nor `multiple_of`, each shrinks to its longest list.
-
-    Args:
-        tree: The tree.
-        length: One width for all, or `{path: width}`, which leaves the width of the others alone.
-            For lists of lists, a path takes one width, or a tuple of them from the outside in.
-        multiple_of: Round each width up to a multiple of this.
-        fill: What the padding holds: a scalar or `{path: scalar}`.
-        truncate: Cut lists that are too long. Otherwise they raise.
-
-    Examples:
-        >>> b = bt.collate([{"tokens": [1, 2], "grid": [[1], [2, 3]]}])
-        >>> b = bt.repad(b, length={"tokens": 8, "grid": (4, 5)})
-        >>> b.tokens.values.shape, b.grid.values.values.shape
-        ((1, 8), (1, 4, 5))
-    """
-    tree = as_tree(tree)
-    return _Resizer(tree, length, multiple_of, Fill(fill, tree), truncate=truncate).run(
-        tree, (), None
-    )
-
-
-class _Resizer:
-    """One call of `repad`."""
-
-    def __init__(
-        self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, *, truncate: bool
-    ) -> None:
-        self.multiple_of = multiple_of
-        self.fill = fill
-        self.truncate = truncate
-        self.by_path = isinstance(length, Mapping)
-        self.length = None if self.by_path else length
-        self.lengths: dict[Path, Any] = {}
-        depths: dict[Path, int] = {}
-        for place in places_of(flatten(tree)) if self.by_path else ():
-            if place.marks is not None and place.marks.holds_lists:
-                depths[place.path] = depths.get(place.path, 0) + 1
-        for path, widths in length.items() if self.by_path else ():
-            keys = resolve(tree, path)
-            levels = depths.get(keys, 0)
-            if not levels or (isinstance(widths, Sequence) and len(widths) != levels):
-                raise ValueError(
-                    f"{show(keys)} has {levels} levels of lists, but `length` gives it "
-                    f"{widths!r}. Name a Ragged field, with one width or one for each level."
-                )
-            self.lengths[keys] = widths
-
-    def run(
-        self, tree: Tree, path: Path, present: Array | None, outer: tuple[Path, ...] = ()
-    ) -> Tree:
-        """`outer` has the path of each Ragged that the tree lies in."""
-
-        def resize(node: Any, path: Path) -> Tree:
-            if isinstance(node, MaskedNode):
-                values = self.run(node.values, path, present_in(node, present, path), outer)
-                return rewrap(node, values, node.valid)
-            if not isinstance(node, RaggedNode):
-                raise unsupported(kind_of(node), "repad", path)
-            level = len([other for other in outer if other == path])
-            require_marker_dtype(RAGGED, node.lengths, path)
-            counted = rewrap(node, node.values, keep_present(node.lengths, present))
-            node = self._resized(counted, path, level)
-            values = self.run(node.values, path, present_in(node), (*outer, path))
-            node = rewrap(node, values, node.lengths)
-            return node if outer else fill_absent(node, self.fill, path)
-
-        return map_tree(tree, path, wrapper=resize)
-
-    def _resized(self, node: RaggedNode, path: Path, level: int) -> Any:
-        given = self.lengths.get(path, self.length)
-        given = given[level] if isinstance(given, Sequence) and self.by_path else given
-        if given is None and self.by_path and self.multiple_of is None:
-            given = max_len(node)
-        if given is None:
-            known = host_marker(
-                node, path, "Fitting a Ragged to its lists", "Give repad a `length`."
-            )
-            width = padded_width(int(known.max(initial=0)), self.multiple_of)
-            check_widening([node], width, path)
-        else:
-            width = padded_width(given, self.multiple_of)
-        lengths = node.lengths
-        if given is not None and given < max_len(node):
-            lengths = self._fitted(node, given, path)
-        return rewrap(node, resized_values(node, width), lengths)
-
-    def _fitted(self, node: RaggedNode, width: int, path: Path) -> Array:
-        if self.truncate:
-            longest = dtypes.LIMITS[backends.dtype_name(node.lengths)][1]
-            return node.lengths.clip(0, min(width, longest))
-        known = host_marker(
-            node, path, "Checking that the lists fit", "Pass truncate=True to repad."
-        )
-        if known.max(initial=0) > width:
-            raise too_long(path, f"there is a list of {known.max()}", width)
-        return node.lengths
-
-
 _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced function."
 
 
-def require_ragged(r: Any, function: str) -> RaggedNode:
-    if not isinstance(r, RaggedNode):
+def require_lists(r: Any, function: str) -> Any:
+    """`r`, which must be a Ragged or a Packed."""
+    if not isinstance(r, (RaggedNode, PackedNode)):
         fix = "Pass the field that is one, or make one with bt.pad."
-        if isinstance(r, MaskedNode) and isinstance(r.values, RaggedNode):
+        if isinstance(r, MaskedNode) and isinstance(r.values, (RaggedNode, PackedNode)):
             fix = "Pass its `.dense()[0]`, in which absent lists are empty."
         raise TypeError(f"{function} takes a Ragged, got {in_words(r)}. {fix}")
     return r
 
 
 @may_break_graph
-def unpad(r: Ragged) -> Any:
+def unpad(r: Ragged | Packed) -> Any:
     """The lists as views without their padding, in a Python list shaped like the batch.
 
     A Ragged of one list (0-d `lengths`) gives that one item.
@@ -290,8 +173,10 @@ def unpad(r: Ragged) -> Any:
         >>> bt.unpad(bt.pad([[1, 2], [3]]))
         [array([1, 2]), array([3])]
     """
-    node = require_ragged(r, "unpad")
+    node = require_lists(r, "unpad")
     lengths = host_marker(node, (), "unpad", _INSTEAD)
+    if isinstance(node, PackedNode):
+        return [select_rows(node.values, slice(*ends)) for ends in pairwise(lengths.tolist())]
     if lengths.ndim:
         length_of(flatten(node))
     return _trimmed(node.values, lengths.tolist())
@@ -307,7 +192,7 @@ def _trimmed(values: Tree, lengths: Any) -> Any:
 
 
 @may_break_graph
-def pack(r: Ragged) -> tuple[Any, Any]:
+def pack(r: Ragged | Packed) -> tuple[Any, Any]:
     """`(values, offsets)`: all items end to end, with list `i` at `offsets[i]:offsets[i + 1]`.
 
     This is the form that variable-length attention takes. Several batch axes are flattened.
@@ -316,8 +201,10 @@ def pack(r: Ragged) -> tuple[Any, Any]:
         >>> bt.pack(bt.pad([[1, 2], [], [3]]))
         (array([1, 2, 3]), array([0, 2, 2, 3]))
     """
-    node = require_ragged(r, "pack")
+    node = require_lists(r, "pack")
     lengths = host_marker(node, (), "pack", _INSTEAD)
+    if isinstance(node, PackedNode):
+        return trimmed(node).values, node.offsets
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     return present_items(node, lengths), backends.to_library_of(offsets, node.lengths)
 

@@ -15,7 +15,6 @@ from .._nodes.batch import Batch
 from .._ops.coerce import as_tree, plain_key, too_deep
 from .._ops.foreign import fields_of
 from .._tree.engine import flatten, placed_leaves
-from .._tree.kinds import RAGGED
 from .._tree.paths import dotted, is_under, show
 from .._tree.protocol import (
     MAX_DEPTH,
@@ -181,7 +180,7 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
     if isinstance(tree, WrapperNode):
         kind, marker = kind_of(tree), marker_of(tree)
         shape, item = kind.batch_shape(marker), _spec_below(tree.values, kind.item_rank(marker))
-        if kind is RAGGED and isinstance(item, ArraySpec) and kind.is_untyped(tree):
+        if kind.holds_lists and isinstance(item, ArraySpec) and kind.is_untyped(tree):
             item = replace(item, is_open=True)
         spec: Spec = ListSpec(item) if kind.holds_lists else OptionalSpec(item)
         for size in reversed(shape[rank:]):

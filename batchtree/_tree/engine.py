@@ -241,7 +241,8 @@ def shapes_of(flat: Flat) -> list[Shape]:
         for i, place in enumerate(places):
             if not place.has_rows:
                 j = next(j for j in (*place.under, i) if not places[j].has_rows)
-                shapes[i] = places[j].marks.batch_shape(flat.leaves[j])  # type: ignore[union-attr]
+                kind: Any = places[j].marks
+                shapes[i] = kind.batch_shape(flat.leaves[j], places[j].path)
         flat.shapes = shapes
     return flat.shapes
 

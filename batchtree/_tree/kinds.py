@@ -36,16 +36,16 @@ from .protocol import (
     rewrap,
     with_children,
 )
-from .shapes import disagreement, spare_axis_hint
+from .shapes import disagreement, require_row_leaves, spare_axis_hint
 from .tracing import concrete, untraceable
-from .walks import pairing_key
+from .walks import map_rows, pairing_key
 
 
 class Kind:
     """How a node's marker says which of its `values` are present.
 
     The methods that are given here suit a kind whose leaves all start with its batch axes. Any
-    other sets `keeps_rows` to False, and has its own `batch_shape`, `take` and `join`.
+    other sets `keeps_rows` to False, and has its own `batch_shape`, `take`, `moved` and `join`.
     """
 
     #: The name of the public class.
@@ -65,7 +65,7 @@ class Kind:
 
     # Shapes, and which values are present.
 
-    def batch_shape(self, marker: Any) -> Shape:
+    def batch_shape(self, marker: Any, path: Path = ()) -> Shape:
         return shape_of(marker)
 
     def item_rank(self, marker: Any) -> int:
@@ -102,6 +102,10 @@ class Kind:
         """A value of the marker that `node.values` has no room for, and the room; else None."""
         return None
 
+    def marker_fault(self, node: Any, known: Array) -> str | None:
+        """Anything else that is wrong with the marker's values, in words."""
+        return None
+
     # Working with others of the kind.
 
     def is_untyped(self, node: Any) -> bool:
@@ -111,7 +115,7 @@ class Kind:
     def require_known_types(self, nodes: Sequence[Any], path: Path) -> None:
         """Raise if a tracer hides whether a node is untyped, and a value could depend on it."""
 
-    def adopt(self, tree: Tree, model: Any) -> Tree:
+    def adopt(self, tree: Tree, model: Any, path: Path = ()) -> Tree:
         """A tree of another kind as a node like `model`, or as it is if it cannot be one."""
         return tree
 
@@ -122,8 +126,27 @@ class Kind:
         """
         raise NotImplementedError
 
+    def blank_values(self, node: Any, model: Any) -> Tree:
+        """Zeros like `model.values` in the place of `node.values`, whose own fields stay too."""
+        rank, shape = rank_of(marker_of(model)), shape_of(marker_of(node))
+        sizes = (*shape, *self.item_shape(model)[rank:])
+
+        def blank(leaf: Any, skipped: int, lead: Shape) -> Array:
+            leaf = backends.as_array(leaf)
+            return backends.of(leaf).full((*lead, *leaf.shape[skipped:]), None, leaf)
+
+        typed = map_rows(model.values, lambda leaf: blank(leaf, rank, shape))
+        if children_of(unwrapped(node.values)) is None:
+            return typed
+        own = map_rows(node.values, lambda leaf: blank(leaf, len(sizes), sizes))
+        return with_fields_of(typed, own)
+
+    def line_up(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
+        """`align` for nodes of the same rows: each item then lies where `pair` will put it."""
+        return self.align(nodes, path, retypes=retypes)
+
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
-        """The marker for a result that is made item by item from aligned nodes."""
+        """The marker for a result that is made item by item from nodes that are lined up."""
         raise NotImplementedError
 
     def cut_alike(self, a: Any, b: Any, kept: Array) -> tuple[Any, Any]:
@@ -131,12 +154,19 @@ class Kind:
         marker = np.where(kept, marker_of(a), np.zeros((), marker_of(a).dtype))
         return rewrap(a, a.values, marker), rewrap(b, b.values, marker)
 
-    def take(self, node: Any, idx: Any, select: Callable[[Tree, Any], Tree]) -> Tree:
+    def take(
+        self, node: Any, idx: Any, select: Callable[[Tree, Any], Tree], path: Path = ()
+    ) -> Tree:
         """The rows at `idx`, which is checked. `select` indexes any tree."""
-        return rewrap(node, select(node.values, idx), select(marker_of(node), idx))
+        values = select(node.values, idx) if flatten(node.values).leaves else node.values
+        return rewrap(node, values, select(marker_of(node), idx))
+
+    def moved(self, node: Any, move: Callable[[Array], Array], path: Path) -> Tree:
+        """For `map_rows`, if the leaves lack the rows."""
+        raise unsupported(self, "this function", path)
 
     def join(
-        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array]
+        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array], path: Path = ()
     ) -> tuple[list[Tree], Array]:
         """For aligned nodes: the values that are left to join, and the result's marker."""
         return [node.values for node in nodes], join_markers([marker_of(node) for node in nodes])
@@ -192,7 +222,7 @@ class _RaggedKind(Kind):
         blank = [is_untyped or (retypes and own == 0) for is_untyped, own in zip(untyped, widths)]
         if any([own != width for own in widths]):
             check_widening(nodes, width, path)
-        typed = _typed_alike(nodes, untyped if all(blank) else blank)
+        typed = typed_alike(nodes, untyped if all(blank) else blank)
         return [rewrap(node, resized_values(node, width), node.lengths) for node in typed]
 
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
@@ -230,14 +260,14 @@ class _MaskedKind(Kind):
     def is_untyped(self, node: Any) -> bool:
         return node.values is None
 
-    def adopt(self, tree: Tree, model: Any) -> Tree:
+    def adopt(self, tree: Tree, model: Any, path: Path = ()) -> Tree:
         """A plain tree is all valid."""
         valid, shapes = backends.as_array(model.valid), shapes_of(flatten(tree))
         shape = shapes[0][: valid.ndim] if shapes else valid.shape
         return self.make(tree, backends.of(valid).full(shape, True, valid))
 
     def align(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
-        return _typed_alike(nodes, [retypes and self.is_untyped(node) for node in nodes])
+        return typed_alike(nodes, [retypes and self.is_untyped(node) for node in nodes])
 
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
         valid = markers[0]
@@ -246,7 +276,7 @@ class _MaskedKind(Kind):
         return valid
 
     def join(
-        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array]
+        self, nodes: Sequence[Any], join_markers: Callable[[list[Any]], Array], path: Path = ()
     ) -> tuple[list[Tree], Array]:
         rank = max([rank_of(node.valid) for node in nodes])
         flags = [with_flags_to_rank(flatten(node), rank).leaves[-1] for node in nodes]
@@ -279,51 +309,34 @@ def _scalar_dtype(node: RaggedNode) -> str | None:
     return backends.dtype_name(node.values) if is_scalar else None
 
 
-def _typed_alike(nodes: Sequence[Any], blank: list[bool]) -> list[Any]:
+def typed_alike(nodes: Sequence[Any], blank: list[bool]) -> list[Any]:
     """The nodes with the markers' library of the first that is not blank; the blank, its type."""
     blank = [False] * len(nodes) if all(blank) else blank
     model = nodes[blank.index(False)]
     typed = []
     for node, is_blank in zip(nodes, blank):
         marker = backends.to_library_of(marker_of(node), marker_of(model))
-        values = _blank_values(node, model) if is_blank else node.values
+        values = kind_of(model).blank_values(node, model) if is_blank else node.values
         typed.append(rewrap(node, values, marker))
     return typed
 
 
-def _blank_values(node: WrapperNode, model: WrapperNode) -> Tree:
-    """Zeros like `model.values` in the place of `node.values`, whose own fields stay too."""
-    kind = kind_of(model)
-    rank, shape = rank_of(marker_of(model)), shape_of(marker_of(node))
-    sizes = (*shape, *kind.item_shape(model)[rank:])
-
-    def blank(leaf: Any, skipped: int, lead: Shape) -> Array:
-        leaf = backends.as_array(leaf)
-        return backends.of(leaf).full((*lead, *leaf.shape[skipped:]), None, leaf)
-
-    typed = map_leaves(lambda leaf: blank(leaf, rank, shape), model.values)
-    if children_of(unwrapped(node.values)) is None:
-        return typed
-    own = map_leaves(lambda leaf: blank(leaf, len(sizes), sizes), node.values)
-    return _with_fields_of(typed, own)
-
-
-def _with_fields_of(tree: Tree, other: Tree) -> Tree:
+def with_fields_of(tree: Tree, other: Tree) -> Tree:
     """`tree`, and at every depth the fields that only `other` has."""
     if isinstance(tree, WrapperNode) and type(tree) is type(other):
         if isinstance(tree, RaggedNode) and isinstance(other, RaggedNode):
             other = rewrap(other, resized_values(other, max_len(tree)), marker_of(other))
-        return rewrap(tree, _with_fields_of(tree.values, other.values), marker_of(tree))
+        return rewrap(tree, with_fields_of(tree.values, other.values), marker_of(tree))
     ours, theirs = children_of(unwrapped(tree)), children_of(unwrapped(other))
     if ours is None or theirs is None:
         return other if tree is None or (ours is None and theirs is not None) else tree
     if isinstance(tree, MaskedNode):
-        return rewrap(tree, _with_fields_of(tree.values, other), tree.valid)
+        return rewrap(tree, with_fields_of(tree.values, other), tree.valid)
     if isinstance(other, MaskedNode):
-        return _with_fields_of(tree, other.values)
+        return with_fields_of(tree, other.values)
     if pairing_key(tree) != pairing_key(other):
         return other  # The caller then says how they differ.
-    fields = {key: _with_fields_of(ours.get(key), child) for key, child in theirs.items()}
+    fields = {key: with_fields_of(ours.get(key), child) for key, child in theirs.items()}
     return with_children(tree, {**ours, **fields})
 
 
@@ -425,6 +438,13 @@ def _misfit(node: WrapperNode) -> tuple[Place, Shape, list[Any]] | None:
     return None
 
 
+def _may_hold_values(node: WrapperNode) -> bool:
+    """Values that lack the rows have one batch axis, which must be the items' only one."""
+    if is_leaf(node.values) or flatten(node.values).plan.keeps_rows:
+        return True
+    return kind_of(node).item_rank(marker_of(node)) == 1 and not isinstance(node, RaggedNode)
+
+
 def as_marker(kind: Kind, marker: Any, values: Tree) -> Array:
     """What a constructor was given for its marker, as an array that the kind accepts."""
     name, dtype = kind.marker_name, kind.marker_dtype
@@ -445,6 +465,13 @@ def as_marker(kind: Kind, marker: Any, values: Tree) -> Array:
 def check_new(node: WrapperNode) -> None:
     """Raise unless the values that a constructor was given fit its marker."""
     kind, marker = kind_of(node), marker_of(node)
+    if not kind.keeps_rows and (rank_of(marker) != 1 or marker.shape[0] == 0):
+        raise ValueError(
+            f"`{kind.marker_name}` has shape {shape_of(marker)}, but needs one axis. Pass 0 and "
+            "then the end of each list."
+        )
+    if not _may_hold_values(node):
+        require_row_leaves(flatten(node.values), f"A {kind.name} of batch shape {shape_of(marker)}")
     misfit = _misfit(node)
     if misfit is not None:
         place, own, _ = misfit
@@ -453,6 +480,7 @@ def check_new(node: WrapperNode) -> None:
             [isinstance(n, str) or n == x for n, x in zip(needed, own)]
         ):
             fix = "Pad every field to one width, or use bt.pad."
+            fix = fix if kind.keeps_rows else "Give every field one row for each item."
             raise disagreement(flatten(node.values), len(needed) - 1, fix)
         raise ValueError(
             f"`{kind.marker_name}` has shape {shape_of(marker)}, but "
@@ -462,6 +490,9 @@ def check_new(node: WrapperNode) -> None:
             + ("" if kind.holds_lists else spare_axis_hint(shape_of(marker), own))
         )
     if kind.holds_lists and not backends.is_traced(marker):
+        fault = kind.marker_fault(node, backends.host(marker))
+        if fault is not None:
+            raise ValueError(f"{fault}. Pass 0 and then the end of each list.")
         bad = kind.bad_value(node, backends.host(marker))
         if bad is not None:
             raise ValueError(
@@ -476,15 +507,20 @@ def fault_in(node: WrapperNode, limit: int | None = None) -> str | None:
     found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
     if not kind.accepts(found):
         return f"`{kind.marker_name}` is {found}, not {_marker_words(kind)}"
+    if not kind.keeps_rows and (rank_of(marker) != 1 or marker.shape[0] == 0):
+        return f"`{kind.marker_name}` has shape {shape_of(marker)}, but needs one axis, from 0 up"
+    if not _may_hold_values(node):
+        return f"a {kind.name} of batch shape {shape_of(marker)} holds lists that are not padded"
     misfit = _misfit(node)
     if misfit is not None:
         place, shape, needed = misfit
         axes = ", ".join(map(str, needed))
         return f"{show(('values', *place.path))} has shape {shape}, but must start with [{axes}]"
-    bad = kind.bad_value(node, backends.host(marker).reshape(-1)[:limit])
+    known = backends.host(marker).reshape(-1)[:limit]
+    bad = kind.bad_value(node, known)
     if bad is not None:
         return f"`{kind.marker_name}` holds {bad[0]}, but there is room for 0 to {bad[1]}"
-    return None
+    return kind.marker_fault(node, known)
 
 
 def host_marker(node: WrapperNode, path: Path, what: str, instead: str) -> Array:
@@ -497,6 +533,7 @@ def host_marker(node: WrapperNode, path: Path, what: str, instead: str) -> Array
     known = concrete(marker, what, instead)
     if _misfit(node) is not None:
         raise ValueError(f"In {show(path)}, {fault_in(node)}. Keep the leading axes when you map.")
+    refuse_fault(kind.marker_fault(node, known), path)
     bad = kind.bad_value(node, known)
     if bad is not None:
         raise ValueError(
@@ -504,6 +541,14 @@ def host_marker(node: WrapperNode, path: Path, what: str, instead: str) -> Array
             "bt.apply, not tree_map, to leave lengths alone, and keep traced ones in range."
         )
     return known
+
+
+def refuse_fault(fault: str | None, path: Path) -> None:
+    if fault is not None:
+        raise ValueError(
+            f"In {show(path)}, {fault}. Use bt.apply, not tree_map, to leave them alone, and keep "
+            "traced ones in range."
+        )
 
 
 def check_markers(tree: Tree, what: str, instead: str, path: Path = ()) -> None:

@@ -13,10 +13,11 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .casting import cast_like, fit_number
-from .engine import Place, flatten, map_leaves, placed_leaves, places_of, rebuild
+from .engine import Place, flatten, map_leaves, places_of, rebuild
 from .paths import PathLike, all_paths, find, is_under, show, unknown_path
 from .protocol import Path, Tree, WrapperNode, in_words, is_leaf, kind_of, marker_of
 from .tracing import concrete
+from .walks import map_rows, map_tree
 
 if TYPE_CHECKING:
     from .kinds import Kind
@@ -155,6 +156,8 @@ def require_marker_dtype(kind: Kind, marker: Any, path: Path) -> None:
             f"{show(path)} has {what} of dtype {found}, not {kind.marker_dtype}. Use bt.apply, "
             "not tree_map, to leave them alone."
         )
+    if not kind.keeps_rows:
+        kind.batch_shape(marker, path)
 
 
 def present_in(node: WrapperNode, outer: Array | None = None, path: Path = ()) -> Array:
@@ -256,15 +259,12 @@ def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
 
 def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
     """`scatter_leaf` over a tree. A Ragged inside gets empty lists, and a Masked absent values."""
-    leaves = [
-        scatter_leaf(leaf, mask, None if _is_wrapped(at) else fill.value((*path, *at.path), leaf))
-        for at, leaf in placed_leaves(packed)
-    ]
-    return rebuild(flatten(packed), leaves)
-
-
-def _is_wrapped(place: Place) -> bool:
-    return bool(place.under) or place.marks is not None
+    return map_tree(
+        packed,
+        path,
+        wrapper=lambda node, path: map_rows(node, lambda x: scatter_leaf(x, mask), None, path),
+        leaf=lambda leaf, path: scatter_leaf(leaf, mask, fill.value(path, leaf)),
+    )
 
 
 def check_scattering(packed: Tree, rows: int, path: Path, fix: str = BY_PAD) -> None:

@@ -71,12 +71,19 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
     if all([len(shape) >= rank for shape in shapes]):
         return
     short = [(place, shape) for place, shape in zip(places_of(flat), shapes) if len(shape) < rank]
-    place, shape = min(short, key=lambda pair: (len(pair[1]), pair[0].marks is None))
+    place, shape = min(
+        short, key=lambda pair: (len(pair[1]), pair[0].marks is None, pair[0].has_rows)
+    )
     if not shape:
         fix = "Join records with bt.stack, or hold one value for all rows in bt.Static."
         if place.marks is not None and place.marks.holds_lists:
             fix = "Get the items of one list with bt.unpad, or join records with bt.stack."
         raise TypeError(f"This is one record, with no rows: {name_place(place)} is 0-d. {fix}")
+    if not place.has_rows:
+        raise error(
+            f"This needs {rank} batch axes, but {name_place(place)} has only one, as its lists are "
+            "not padded. Pad them with bt.repad."
+        )
     if place.marks is not None:
         raise error(
             f"This needs {rank} batch axes, but {name_place(place)} has batch shape {shape}. "
@@ -92,7 +99,10 @@ def require_row_leaves(flat: Flat, what: str) -> None:
     """Raise unless every leaf has the rows as its first axis, as a map over the leaves needs."""
     if not flat.plan.keeps_rows:
         place = [place for place in places_of(flat) if not place.has_rows][-1]
-        raise TypeError(f"{what} cannot take {name_place(place)}, whose items are not in rows.")
+        raise TypeError(
+            f"{what} cannot take {name_place(place)}, whose items are not in rows. Pad it first, "
+            "with bt.repad."
+        )
 
 
 def spare_axis_hint(flags: Shape, rows: Shape) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .casting import NameOf
-from .engine import Flat, flatten, flatten_each, places_of, shapes_of, traits_of
+from .engine import Flat, flatten, flatten_each, map_leaves, places_of, shapes_of, traits_of
 from .paths import show, show_all
 from .protocol import (
     PUBLIC,
@@ -26,6 +26,8 @@ from .protocol import (
     is_constant,
     is_leaf,
     kind_of,
+    marker_of,
+    rewrap,
     static_key,
     with_children,
 )
@@ -53,6 +55,27 @@ def map_tree(tree: Tree, path: Path = (), *, wrapper: Hook, leaf: Hook | None = 
     if isinstance(tree, WrapperNode):
         return wrapper(tree, path)
     return tree if leaf is None or is_constant(tree) else leaf(tree, path)
+
+
+def map_rows(
+    tree: Tree, move: Callable[[Any], Any], other: Hook | None = None, path: Path = ()
+) -> Tree:
+    """The tree with its rows moved, repeated or made blank, as `move` does it to one leaf.
+
+    A wrapper whose leaves lack the rows goes to `other`, or else its kind does the same to it.
+    """
+    if is_leaf(tree):
+        return move(tree)
+    if flatten(tree).plan.keeps_rows:
+        return map_leaves(move, tree)
+
+    def wrapper(node: Any, path: Path) -> Tree:
+        kind = kind_of(node)
+        if kind.keeps_rows:
+            return rewrap(node, map_rows(node.values, move, other, path), move(marker_of(node)))
+        return kind.moved(node, move, path) if other is None else other(node, path)
+
+    return map_tree(tree, path, wrapper=wrapper, leaf=lambda leaf, path: move(leaf))
 
 
 class Zip:
@@ -148,10 +171,18 @@ def is_kind(tree: Tree, kind: Kind) -> bool:
 def aligned(kind: Kind, trees: Sequence[Tree], path: Path, name_of: NameOf) -> list[Any]:
     """The trees as wrappers of `kind`, with the same room. One that cannot be that raises."""
     model = next(tree for tree in trees if is_kind(tree, kind))
-    nodes = [tree if is_kind(tree, kind) else kind.adopt(tree, model) for tree in trees]
+    nodes = [tree if is_kind(tree, kind) else kind.adopt(tree, model, path) for tree in trees]
     require_same_structure(nodes, path, name_of)
     kind.require_known_types(nodes, path)
     return kind.align(nodes, path)
+
+
+def with_lists_adopted(kind: Kind, trees: Sequence[Tree], path: Path) -> list[Tree]:
+    """The trees, with lists of any other kind among them as lists of `kind`."""
+    if not kind.holds_lists:
+        return list(trees)
+    model = next(tree for tree in trees if is_kind(tree, kind))
+    return [tree if is_kind(tree, kind) else kind.adopt(tree, model, path) for tree in trees]
 
 
 def name_input(i: int) -> str:

@@ -38,19 +38,19 @@ class RunsKind(Kind):
     def item_index(self, node, known):
         return slice(known.max(initial=0))
 
-    def align(self, nodes, path):
+    def align(self, nodes, path, retypes=True):
         return list(nodes)
 
     def pair(self, markers, present, path):
         return markers[0]
 
-    def take(self, node, idx, select):
+    def take(self, node, idx, select, path):
         counts = self.counts(node.ends)
         spans = zip((node.ends - counts)[idx], node.ends[idx])
         items = [i for start, stop in spans for i in range(start, stop)]
         return self.make(select(node.values, items), np.cumsum(counts[idx]))
 
-    def join(self, nodes, join_markers):
+    def join(self, nodes, join_markers, path):
         counts = join_markers([self.counts(node.ends) for node in nodes])
         return [node.values[: node.ends.max(initial=0)] for node in nodes], np.cumsum(counts)
 

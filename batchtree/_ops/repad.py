@@ -1,0 +1,249 @@
+"""Changing how much room the lists of a tree have: padding them to a width, or packing them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _backends as backends
+from .._backends import dtypes
+from .._backends.dtypes import Array
+from .._tree.engine import flatten, places_of
+from .._tree.kinds import (
+    RAGGED,
+    MaskedNode,
+    RaggedNode,
+    check_widening,
+    host_marker,
+    max_len,
+    resized_values,
+    unsupported,
+)
+from .._tree.offsets import lengths_of
+from .._tree.packed import (
+    IF_WASTEFUL,
+    PACKED,
+    PackedNode,
+    are_same,
+    cut_to,
+    from_ragged,
+    resized_rows,
+    size_of,
+    to_ragged,
+    trimmed,
+)
+from .._tree.padding import (
+    Fill,
+    check_scattering,
+    fill_absent,
+    keep_present,
+    present_in,
+    require_marker_dtype,
+)
+from .._tree.paths import resolve, show
+from .._tree.protocol import Path, Tree, is_leaf, kind_of, marker_of, rewrap
+from .._tree.shapes import as_int
+from .._tree.tracing import concrete, may_break_graph
+from .._tree.walks import map_tree
+from .coerce import as_tree, keeps_type
+from .pad import padded_width, too_long
+
+
+@keeps_type
+@may_break_graph
+def repad(
+    tree: Any,
+    *,
+    length: int | Mapping[Any, int | Sequence[int]] | None = None,
+    multiple_of: int | None = None,
+    fill: Any = 0,
+    truncate: bool = False,
+) -> Any:
+    """The tree with every Ragged inside it resized and refilled, and every Packed as a Ragged.
+
+    With neither `length` nor `multiple_of`, each shrinks to its longest list.
+
+    Args:
+        tree: The tree.
+        length: One width for all, or `{path: width}`, which leaves the other Raggeds' widths alone.
+            For lists of lists, a path takes one width, or a tuple of them from the outside in.
+        multiple_of: Round each width up to a multiple of this.
+        fill: What the padding holds: a scalar or `{path: scalar}`.
+        truncate: Cut lists that are too long. Otherwise they raise.
+
+    Examples:
+        >>> b = bt.collate([{"tokens": [1, 2], "grid": [[1], [2, 3]]}])
+        >>> b = bt.repad(b, length={"tokens": 8, "grid": (4, 5)})
+        >>> b.tokens.values.shape, b.grid.values.values.shape
+        ((1, 8), (1, 4, 5))
+    """
+    tree = as_tree(tree)
+    return _Resizer(tree, length, multiple_of, Fill(fill, tree), truncate=truncate).run(
+        tree, (), None
+    )
+
+
+class _Lengths:
+    """A `length` argument: None, one for all lists, or some for each path."""
+
+    def __init__(self, tree: Tree, length: Any) -> None:
+        self.by_path = isinstance(length, Mapping)
+        self._for_all = None if self.by_path else length
+        self._given: dict[Path, Any] = {}
+        depths: dict[Path, int] = {}
+        for place in places_of(flatten(tree)) if self.by_path else ():
+            if place.marks is not None and place.marks.holds_lists:
+                depths[place.path] = depths.get(place.path, 0) + 1
+        for path, widths in length.items() if self.by_path else ():
+            keys = resolve(tree, path)
+            levels = depths.get(keys, 0)
+            if not levels or (isinstance(widths, Sequence) and len(widths) != levels):
+                raise ValueError(
+                    f"{show(keys)} has {levels} levels of lists, but `length` gives it "
+                    f"{widths!r}. Name a Ragged field, with one width or one for each level."
+                )
+            self._given[keys] = widths
+
+    def at(self, path: Path, outer: tuple[Path, ...]) -> Any:
+        """What was given for the lists at `path`. `outer` has the path of all that they lie in."""
+        given = self._given.get(path, self._for_all)
+        level = len([other for other in outer if other == path])
+        return given[level] if self.by_path and isinstance(given, Sequence) else given
+
+
+class _Resizer:
+    """One call of `repad`."""
+
+    def __init__(
+        self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, *, truncate: bool
+    ) -> None:
+        self.lengths = _Lengths(tree, length)
+        self.multiple_of = multiple_of
+        self.fill = fill
+        self.truncate = truncate
+
+    def run(
+        self, tree: Tree, path: Path, present: Array | None, outer: tuple[Path, ...] = ()
+    ) -> Tree:
+        """`outer` has the path of each Ragged that the tree lies in."""
+
+        def resize(node: Any, path: Path) -> Tree:
+            if isinstance(node, MaskedNode):
+                values = self.run(node.values, path, present_in(node, present, path), outer)
+                return rewrap(node, values, node.valid)
+            if isinstance(node, PackedNode):
+                return self._padded(node, path, present, outer)
+            if not isinstance(node, RaggedNode):
+                raise unsupported(kind_of(node), "repad", path)
+            require_marker_dtype(RAGGED, node.lengths, path)
+            counted = rewrap(node, node.values, keep_present(node.lengths, present))
+            node = self._resized(counted, path, self.lengths.at(path, outer))
+            values = self.run(node.values, path, present_in(node), (*outer, path))
+            node = rewrap(node, values, node.lengths)
+            return node if outer else fill_absent(node, self.fill, path)
+
+        return map_tree(tree, path, wrapper=resize)
+
+    def _padded(
+        self, node: PackedNode, path: Path, present: Array | None, outer: tuple[Path, ...]
+    ) -> Tree:
+        require_marker_dtype(PACKED, node.offsets, path)
+        given, own = self.lengths.at(path, outer), lengths_of(node.offsets)
+        lengths = keep_present(own, present)
+        if given is not None and self.truncate:
+            lengths = _at_most(lengths, as_int(given, "length", 0))
+        is_traced = backends.is_traced(lengths)
+        longest = given
+        if given is None or not is_traced:
+            host_marker(node, path, "Fitting a Ragged to its lists", "Give repad a `length`.")
+            longest = int(concrete(lengths, "repad", "Give it a `length`.").max(initial=0))
+            if given is not None and longest > as_int(given, "length", 0):
+                raise too_long(path, f"there is a list of {longest}", given)
+        width = padded_width(longest if given is None else given, self.multiple_of)
+        if not are_same(lengths, own):
+            node = cut_to(node, lengths, path)
+        node = node if is_traced else trimmed(node)
+        if not is_leaf(node.values):
+            inner = present_in(node, None, path) if is_traced else None
+            node = rewrap(node, self.run(node.values, path, inner, (*outer, path)), node.offsets)
+        if given is None:
+            check_scattering(node.values, own.shape[0] * width, path, IF_WASTEFUL)
+        padded = to_ragged(node, width, self.fill, path)
+        is_filled = is_leaf(node.values) and not is_traced
+        return padded if outer or is_filled else fill_absent(padded, self.fill, path)
+
+    def _resized(self, node: RaggedNode, path: Path, given: Any) -> Any:
+        if given is None and self.lengths.by_path and self.multiple_of is None:
+            given = max_len(node)
+        if given is None:
+            known = host_marker(
+                node, path, "Fitting a Ragged to its lists", "Give repad a `length`."
+            )
+            width = padded_width(int(known.max(initial=0)), self.multiple_of)
+            check_widening([node], width, path)
+        else:
+            width = padded_width(given, self.multiple_of)
+        lengths = node.lengths
+        if given is not None and given < max_len(node):
+            lengths = self._fitted(node, given, path)
+        return rewrap(node, resized_values(node, width), lengths)
+
+    def _fitted(self, node: RaggedNode, width: int, path: Path) -> Array:
+        if self.truncate:
+            return _at_most(node.lengths, width)
+        known = host_marker(
+            node, path, "Checking that the lists fit", "Pass truncate=True to repad."
+        )
+        if known.max(initial=0) > width:
+            raise too_long(path, f"there is a list of {known.max()}", width)
+        return node.lengths
+
+
+def _at_most(lengths: Array, width: int) -> Array:
+    return lengths.clip(0, min(width, dtypes.LIMITS[backends.dtype_name(lengths)][1]))
+
+
+@keeps_type
+@may_break_graph
+def to_packed(tree: Any, *, length: int | Mapping[Any, int | Sequence[int]] | None = None) -> Any:
+    """The tree with every Ragged that has one batch axis as a Packed, nested ones included.
+
+    Args:
+        tree: The tree. A Packed in it loses its padding, and the items of absent rows.
+        length: The size of `values`, so that a jitted step compiles once: one for all, or
+            `{path: size}`. For lists of lists, a path takes one size, or a tuple of them from the
+            outside in. More items than that raise.
+
+    Examples:
+        >>> p = bt.to_packed(bt.pad([[1, 2, 3], [4]]), length=6)
+        >>> p.values, p.offsets
+        (array([1, 2, 3, 4, 0, 0]), array([0, 3, 4]))
+    """
+    tree = as_tree(tree)
+    return _packed(tree, (), None, _Lengths(tree, length), ())
+
+
+def _packed(
+    tree: Tree, path: Path, present: Array | None, sizes: _Lengths, outer: tuple[Path, ...]
+) -> Tree:
+    def pack(node: Any, path: Path) -> Tree:
+        kind = kind_of(node)
+        if len(kind.batch_shape(marker_of(node), path)) != 1:
+            return node
+        known = host_marker(node, path, "to_packed", "Call it before the traced function.")
+        if not kind.holds_lists:
+            valid = keep_present(known, present)
+            return rewrap(node, _packed(node.values, path, valid, sizes, outer), node.valid)
+        if isinstance(node, RaggedNode):
+            node = from_ragged(rewrap(node, node.values, keep_present(node.lengths, present)), path)
+        elif not isinstance(node, PackedNode):
+            raise unsupported(kind, "to_packed", path)
+        elif present is not None and lengths_of(known)[~present].any():
+            node = cut_to(node, keep_present(lengths_of(node.offsets), present), path)
+        node, size = trimmed(node), sizes.at(path, outer)
+        values = _packed(node.values, path, None, sizes, (*outer, path))
+        if size is not None:
+            if as_int(size, "length", 0) < size_of(node):
+                raise too_long(path, f"there are {size_of(node)}", size, "pack fewer rows")
+            values = resized_rows(values, size)
+        return rewrap(node, values, node.offsets)
+
+    return map_tree(tree, path, wrapper=pack)

@@ -1,0 +1,91 @@
+"""Arithmetic on the offsets of lists that lie end to end."""
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes
+from .._backends.dtypes import Array
+
+#: From this many items in the mean span, copying each span beats an index of every item.
+_WORTH_SLICING = 64
+
+
+def lengths_of(offsets: Array) -> Array:
+    return offsets[1:] - offsets[:-1]
+
+
+def with_zero_after(x: Array) -> Array:
+    """A value for each list, and a blank one for the padding that follows the last."""
+    backend = backends.of(x)
+    return backend.concatenate([x, backend.full((1, *x.shape[1:]), None, x)], 0)
+
+
+def offsets_of(lengths: Array) -> Array:
+    """0, and then the end of each list."""
+    if not backends.is_traced(lengths):
+        return offsets_like(_running_ends(backends.host(lengths)), lengths)
+    backend = backends.of(lengths)
+    ends = backend.reduce("cumsum", backend.astype(lengths, "int64"), 0)
+    return backend.concatenate([backend.full((1,), 0, ends), ends], 0)
+
+
+def _running_ends(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+def offsets_like(offsets: Array, like: Array) -> Array:
+    """Offsets from the host in the library of `like`, and in its dtype if they fit that."""
+    name = backends.dtype_name(like)
+    if name != "int64":
+        if dtypes.kind(name) == "i" and offsets[-1] <= dtypes.LIMITS[name][1]:
+            offsets = offsets.astype(name)
+        elif offsets[-1] > dtypes.LIMITS[backends.of(like).nearest_dtype("int64")][1]:
+            raise ValueError(
+                f"{offsets[-1]:,} items are too many for offsets of 32 bits. Enable 64 bits with "
+                'jax.config.update("jax_enable_x64", True).'
+            )
+    return backends.to_library_of(offsets, like)
+
+
+def owners_of(offsets: Array, size: int) -> Array:
+    """For each of `size` values, the number of its list; in the padding, the number of lists."""
+    backend = backends.of(offsets)
+    ends = backend.clip(backend.astype(offsets[1:], "int64"), 0, size)
+    if backend is backends.NUMPY:
+        counts = np.diff(np.maximum.accumulate(ends), prepend=0, append=size)
+        return np.arange(len(offsets)).repeat(counts)
+    lists_ending = backend.reduce_groups("sum", backend.full(ends.shape, 1, ends), ends, size + 1)
+    return backend.reduce("cumsum", lists_ending, 0)[:size]
+
+
+def steps_of(offsets: Array, owners: Array) -> Array:
+    """Each value's position in its own list."""
+    backend = backends.of(offsets)
+    return backend.arange(owners.shape[0], offsets) - backend.index(offsets, (owners,))
+
+
+class Spans:
+    """Runs of rows to put end to end, given on the host."""
+
+    def __init__(self, starts: Array, lengths: Array) -> None:
+        self._starts = starts.astype(np.int64, copy=False)
+        self._lengths = lengths.astype(np.int64, copy=False)
+        self.offsets = _running_ends(self._lengths)
+        self._positions: Array | None = None
+
+    def positions(self) -> Array:
+        if self._positions is None:
+            self._positions = (self._starts - self.offsets[:-1]).repeat(self._lengths)
+            self._positions += np.arange(self.offsets[-1])
+        return self._positions
+
+    def of(self, leaf: Array) -> Array:
+        """A copy of these rows of a leaf."""
+        backend = backends.of(leaf)
+        is_long = 0 < len(self._lengths) * _WORTH_SLICING <= self.offsets[-1]
+        if is_long and backend is backends.NUMPY:
+            bounds = zip(self._starts.tolist(), (self._starts + self._lengths).tolist())
+            return np.concatenate([leaf[start:stop] for start, stop in bounds], dtype=leaf.dtype)
+        return backend.index(leaf, (backends.to_library_of(self.positions(), leaf),))
