@@ -7,7 +7,10 @@ import batchtree as bt
 
 from .records_model import read, readable, same, type_of
 from .steps import ALL, Chain, Refusal
-from .trees import cases, listed
+from .trees import cases, listed, packed_form
+
+#: The steps that may go through a second batch axis.
+NEED_PADDING = ("index_one", "index_two_axes", "stack", "pad_rows")
 
 
 def contents(*trees):
@@ -25,8 +28,22 @@ def check_step(chain, name, step):
     result, (type_, rows) = step.call(chain.tree, *step.args), expected
     assert same(read(result), rows, step.tolerance), (name, read(result), rows)
     assert type_of(result) == type_, (name, type_of(result), type_)
+    check_packed_form(chain, name, step, rows)
     assert same(contents(chain.tree, *step.args), before), f"{name} wrote to its input"
     return result
+
+
+def check_packed_form(chain, name, step, rows):
+    """The step gives the same rows from packed lists, unless it needs a second batch axis."""
+    rng = np.random.default_rng(0)
+    tree, *args = [packed_form(rng, x) for x in (chain.tree, *step.args)]
+    try:
+        result = step.call(tree, *args)
+    except (TypeError, ValueError) as error:
+        if "bt.repad" in str(error) and name in NEED_PADDING:
+            return
+        raise
+    assert same(read(bt.repad(result)), rows, step.tolerance), name
 
 
 def as_lists(value):

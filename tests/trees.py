@@ -104,12 +104,44 @@ def random_tree(rng, schema, lead, library="numpy", present=None, width=None):
     return bt.Static("task") if kind == "static" else None
 
 
+def packed_form(rng, tree):
+    """The same lists, with most Raggeds of one batch axis as a Packed.
+
+    Some get padding, taken from anywhere in the Ragged's values. Absent rows keep their items.
+    """
+    if isinstance(tree, bt.Batch):
+        return bt.record({key: packed_form(rng, child) for key, child in vars(tree).items()})
+    if isinstance(tree, tuple):
+        items = [packed_form(rng, child) for child in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    if isinstance(tree, bt.Masked) and tree.valid.ndim == 1:
+        return bt.Masked(packed_form(rng, tree.values), tree.valid)
+    if not (isinstance(tree, bt.Ragged) and tree.lengths.ndim == 1) or rng.random() < 0.15:
+        return tree
+    lengths = host(tree.lengths).tolist()
+    places = [(row, i) for row, length in enumerate(lengths) for i in range(length)]
+    if lengths and tree.max_len and rng.random() < 0.5:
+        places += [(rng.integers(len(lengths)), tree.max_len - 1) for _ in range(2)]
+    at = tuple(np.array(places, np.int64).reshape(-1, 2).T)
+    values = bt.tree_map(lambda x: _picked(x, at), tree.values)
+    offsets = convert([0, *itertools.accumulate(lengths)], library_of(tree.lengths))
+    return bt.Packed(packed_form(rng, values), offsets)
+
+
+def _picked(x, at):
+    if isinstance(x, torch.Tensor) and not x.dtype.is_signed and x.itemsize > 1:
+        return torch.from_numpy(host(x)[at])  # torch cannot index these.
+    return x[at]
+
+
 def on_host(tree):
     """The same tree as tagged tuples and NumPy arrays."""
     if isinstance(tree, bt.Batch):
         return {key: on_host(child) for key, child in vars(tree).items()}
     if isinstance(tree, bt.Ragged):
         return ["ragged", on_host(tree.values), host(tree.lengths)]
+    if isinstance(tree, bt.Packed):
+        return ["packed", on_host(tree.values), host(tree.offsets)]
     if isinstance(tree, bt.Masked):
         return ["masked", on_host(tree.values), host(tree.valid)]
     if isinstance(tree, tuple):
@@ -125,7 +157,11 @@ def _read(tree, at):
     if isinstance(tree, list):
         kind, values, marker = tree
         if marker.ndim > len(at):
-            return [_read(tree, (*at, i)) for i in range(marker.shape[len(at)])]
+            return [
+                _read(tree, (*at, i)) for i in range(marker.shape[len(at)] - (kind == "packed"))
+            ]
+        if kind == "packed":
+            return [_read(values, (i,)) for i in range(marker[at[0]], marker[at[0] + 1])]
         if kind == "ragged":
             return [_read(values, (*at, i)) for i in range(marker[at])]
         return _read(values, at) if marker[at] else None

@@ -23,11 +23,12 @@ from .._tree.casting import (
     library_mismatch,
     type_of,
 )
+from .._tree.engine import flatten
 from .._tree.padding import broadcastable, keep_present
 from .._tree.paths import show
-from .._tree.protocol import Node, Path, Tree, WrapperNode
+from .._tree.protocol import Node, Path, Tree, WrapperNode, kind_of, marker_of, rewrap
 from .._tree.tracing import warn
-from .._tree.walks import RowsOrRecord
+from .._tree.walks import RowsOrRecord, map_tree
 from .coerce import as_tree
 from .map import Paired
 
@@ -92,6 +93,8 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
     """`a <symbol> b`, of which at least one is a node."""
     if backends.is_compiling():
         a, b = backends.traceable(a), backends.traceable(b)
+    if symbol in ("&", "|"):
+        a, b = _as_flags_if_untyped(a), _as_flags_if_untyped(b)
     scalar_at = 1 if _is_scalar(b, symbol) else 0 if _is_scalar(a, symbol) else None
     if scalar_at is not None:
         tree, scalar = (a, b) if scalar_at else (b, a)
@@ -115,6 +118,7 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
 
 
 def unary(symbol: str, tree: Tree) -> Tree:
+    tree = _as_flags_if_untyped(tree) if symbol == "~" else tree
     (function, kinds), paired, results = _UNARY[symbol], Paired([tree]), []
     for n, leaf in enumerate(paired.operands[0]):
         own = type_of(leaf)
@@ -129,6 +133,18 @@ def unary(symbol: str, tree: Tree) -> Tree:
         else:
             results.append(not leaf if type(leaf) is bool and symbol == "~" else function(leaf))
     return paired.rebuilt(results)
+
+
+def _as_flags_if_untyped(x: Any) -> Any:
+    """Lists that are all empty are floats only by default, and may as well be flags."""
+
+    def retyped(node: Any, path: Path) -> Tree:
+        kind = kind_of(node)
+        if kind.holds_lists and kind.is_untyped(node):
+            return rewrap(node, node.values != 0, marker_of(node))
+        return rewrap(node, _as_flags_if_untyped(node.values), marker_of(node))
+
+    return map_tree(x, wrapper=retyped) if isinstance(x, Node) and flatten(x).plan.kinds else x
 
 
 def torch_operator(func: Any, args: Sequence[Any]) -> Tree:

@@ -305,6 +305,8 @@ def quick_stack(leaves: Sequence[Any], types: set[type]) -> Array | None:
     except (ValueError, TypeError, OverflowError):
         return None
     kind = out.dtype.kind
+    if kind == "f" and out.dtype.char not in "efdg":  # A float8 takes in integers, and rounds them.
+        return None
     if kind in "biu" or (kind == "f" and (out.itemsize < 8 or types <= _FLOAT_TYPES)):
         return out
     if kind != "f":

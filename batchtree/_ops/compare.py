@@ -14,7 +14,9 @@ from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
 from .._tree.casting import as_objects, on_host, same_values
 from .._tree.engine import flatten, map_leaves
-from .._tree.kinds import MASKED, Kind, MaskedNode, check_markers, collapsed
+from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, check_markers, collapsed
+from .._tree.offsets import owners_of
+from .._tree.packed import PACKED, PackedNode, size_of
 from .._tree.padding import keep_present, present_in
 from .._tree.paths import dotted
 from .._tree.protocol import (
@@ -151,10 +153,12 @@ def are_equal(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> bool:
 class _Comparer:
     """One walk over two trees of NumPy arrays. `present` says which values count."""
 
-    def __init__(self, rtol: float, atol: float, has_rows: bool) -> None:
+    def __init__(self, rtol: float, atol: float, has_rows: bool, row_of: Array = None) -> None:
         self.rtol = rtol
         self.atol = atol
         self.has_rows = has_rows
+        #: Inside a Packed, the row of the whole tree that each value belongs to.
+        self.row_of = row_of
 
     def run(self, a: Tree, b: Tree, path: Path, present: Array) -> Iterator[Difference]:
         kind = leading_kind([a, b])
@@ -186,7 +190,12 @@ class _Comparer:
             return
         # Only rows whose markers agree have items that can be paired.
         a, b = kind.cut_alike(a, b, left == right)
-        yield from self.run(a.values, b.values, path, present_in(a, present))
+        inner = self
+        if isinstance(a, PackedNode):
+            owners = owners_of(a.offsets, size_of(a))
+            row_of = owners if self.row_of is None else self.row_of[owners]
+            inner = _Comparer(self.rtol, self.atol, self.has_rows, row_of)
+        yield from inner.run(a.values, b.values, path, present_in(a, present))
 
     def _leaves(
         self, a: Array, b: Array, path: Path, present: Array, kind: str
@@ -202,8 +211,9 @@ class _Comparer:
         if not (self.has_rows and differs.ndim):
             yield Difference(dotted(path), kind, detail)
             return
-        rows = int(differs.reshape(len(differs), -1).any(1).sum())
-        yield Difference(dotted(path), kind, detail, rows, int(at[0]))
+        rows = np.flatnonzero(differs.reshape(len(differs), -1).any(1))
+        rows = rows if self.row_of is None else np.unique(self.row_of[rows])
+        yield Difference(dotted(path), kind, detail, len(rows), int(rows[0]))
 
     def _same(self, a: Array, b: Array, tolerant: bool) -> Array:
         if a.dtype.kind in "biufc" and b.dtype.kind in "biufc":
@@ -256,4 +266,6 @@ def _adopted(kind: Kind, tree: Tree, other: Tree) -> Tree:
         return collapsed(tree)
     if kind is MASKED and tree is None:
         return MASKED.make(None, np.zeros_like(other.valid))
+    if kind is PACKED and isinstance(tree, RaggedNode) and tree.lengths.ndim != 1:
+        return tree
     return tree if is_kind(tree, kind) else kind.adopt(tree, other)

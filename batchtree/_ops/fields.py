@@ -7,6 +7,8 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._tree.engine import flatten, places_of, shapes_of
 from .._tree.kinds import MaskedNode, RaggedNode, max_len, require_same_lengths, resized_values
+from .._tree.offsets import lengths_of
+from .._tree.packed import LISTS, PACKED, PackedNode, are_same, laid_out, padded_inside, size_of
 from .._tree.padding import keep_present, present_in
 from .._tree.paths import (
     PathLike,
@@ -38,8 +40,8 @@ from .._tree.protocol import (
     rewrap,
     with_children,
 )
-from .._tree.shapes import require_equal_lengths, require_leading, row_count
-from .._tree.walks import map_tree, model_container
+from .._tree.shapes import require_equal_lengths, require_leading, require_row_leaves, row_count
+from .._tree.walks import map_tree, model_container, with_lists_adopted
 from .coerce import as_tree, keeps_type, plain_key
 from .foreign import fields_of
 from .index import read_keys
@@ -454,16 +456,22 @@ def _as_values_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) -
 
 def _as_value_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) -> Tree:
     marker = marker_of(node)
-    if isinstance(value, WrapperNode) and shape_of(marker_of(value)) == shape_of(marker):
+    if isinstance(node, RaggedNode) and isinstance(value, PackedNode):
+        value = padded_inside(value, path)
+    if isinstance(value, WrapperNode) and _batch_shape(value) == _batch_shape(node):
         present = None  # Markers that are themselves padding need not agree.
         for wrapper in () if marker is marker_of(value) else outer:
             present = present_in(wrapper, present, path)
+        if isinstance(node, PackedNode) and isinstance(value, LISTS):
+            lists = PACKED.adopt(value, node, path)
+            require_same_lengths(lengths_of(marker), lengths_of(lists.offsets), present, path)
+            return laid_out(lists, marker, size_of(node))
         if isinstance(node, RaggedNode) and isinstance(value, RaggedNode):
             require_same_lengths(marker, value.lengths, present, path)
             return resized_values(value, max_len(node))
         if isinstance(node, MaskedNode) and isinstance(value, MaskedNode):
             flags = keep_present(value.valid, present)
-            if _same_marker(keep_present(marker, present), flags):
+            if are_same(keep_present(marker, present), flags):
                 return value.values
             lost = keep_present(flags, ~backends.as_array(marker))
             if not backends.is_traced(lost) and backends.host(lost).any():
@@ -472,16 +480,16 @@ def _as_value_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) ->
                     "they would be lost. Put the field beside the Masked instead."
                 )
     fix = "Pass a value with the same lengths or validity, or an array of the padded shape."
+    if isinstance(node, PackedNode):
+        fix = "Pass lists of the same lengths, or an array with a row for each of its `values`."
     require_leading(value, kind_of(node).item_shape(node), path, fix)
+    if len(kind_of(node).item_shape(node)) != 1 or isinstance(node, RaggedNode):
+        require_row_leaves(flatten(value), f"The {kind_of(node).name} at {show(path)}")
     return value
 
 
-def _same_marker(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if backends.is_traced(a) or backends.is_traced(b) or shape_of(a) != shape_of(b):
-        return False
-    return bool((backends.host(a) == backends.host(b)).all())
+def _batch_shape(node: WrapperNode) -> tuple[int, ...]:
+    return kind_of(node).batch_shape(marker_of(node))
 
 
 def fields_outermost(tree: Tree) -> Tree:
@@ -499,9 +507,12 @@ def _merged(old: Tree, new: Tree, *, in_tuple: bool = False) -> Tree:
         return old
     if not _both_have_fields(unwrapped(old), unwrapped(new)):
         return new
+    has_packed = isinstance(old, PackedNode) or isinstance(new, PackedNode)
+    if has_packed and all([isinstance(x, LISTS) and len(_batch_shape(x)) == 1 for x in (old, new)]):
+        old, new = with_lists_adopted(PACKED, [old, new], ())
     are_wrapped_alike = isinstance(old, WrapperNode) and type(old) is type(new)
-    if are_wrapped_alike and _same_marker(marker_of(old), marker_of(new)):
-        old, new = kind_of(old).align([old, new], (), retypes=False)
+    if are_wrapped_alike and are_same(marker_of(old), marker_of(new)):
+        old, new = kind_of(old).line_up([old, new], (), retypes=False)
         return rewrap(new, _merged(old.values, new.values), marker_of(new))
     old, new = fields_outermost(old), fields_outermost(new)
     children = dict(children_of(old) or {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from .._backends.dtypes import Array
 from .._tree.casting import on_host
 from .._tree.engine import flatten
 from .._tree.kinds import MaskedNode, host_marker
+from .._tree.offsets import offsets_of
+from .._tree.packed import PACKED
 from .._tree.padding import leaf_for_markers
 from .._tree.paths import resolve, show
 from .._tree.protocol import in_words, is_leaf
@@ -24,16 +26,14 @@ from .index import read_path, select_rows
 from .pad import ragged_from_rows
 from .split import permuter
 
-if TYPE_CHECKING:
-    from .._nodes.wrappers import Ragged
-
 
 @may_break_graph
-def group(tree: Any, by: Any) -> tuple[Ragged, Any]:
+def group(tree: Any, by: Any) -> tuple[Any, Any]:
     """`(groups, index)`: a Ragged of the rows that share a key, and each row's group number.
 
     The groups come in the order in which their keys first appear, and rows keep their order. So a
-    value for each group, indexed by `index`, is that value for each row.
+    value for each group, indexed by `index`, is that value for each row. If the tree holds a
+    Packed, the groups are one too.
 
     Args:
         tree: A tree with rows.
@@ -64,7 +64,11 @@ def group(tree: Any, by: Any) -> tuple[Ragged, Any]:
     index = _group_numbers(keys, name)
     counts = np.bincount(index)
     in_order = select_rows(tree, np.argsort(index, stable=True))
-    groups = ragged_from_rows(in_order, counts, int(counts.max(initial=0)), 0, is_limited=True)
+    if flatten(tree).plan.keeps_rows:
+        groups = ragged_from_rows(in_order, counts, int(counts.max(initial=0)), 0, is_limited=True)
+    else:
+        offsets = backends.to_library_of(offsets_of(counts), leaf_for_markers(tree))
+        groups = PACKED.make(in_order, offsets)
     return groups, backends.to_library_of(index, leaf_for_markers((tree, keys)))
 
 

@@ -38,7 +38,7 @@ from .._tree.protocol import (
     with_children,
 )
 from .._tree.shapes import require_leading, row_count
-from .._tree.walks import Operands, Zip, is_kind, leading_kind, lined_up
+from .._tree.walks import Operands, Zip, is_kind, leading_kind, lined_up, with_lists_adopted
 from .coerce import are_plain_arrays, as_tree
 from .foreign import fields_of
 
@@ -247,11 +247,13 @@ class _Pairing(Zip):
         return super().run(trees, path, context)
 
     def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: bool | None) -> Tree:
+        trees = with_lists_adopted(kind, trees, path)
         members = [i for i, tree in enumerate(trees) if is_kind(tree, kind)]
         nodes = [trees[i] for i in members]
         if len(nodes) > 1:
-            nodes = kind.align(with_one_batch_shape(nodes, path), path)
-        operands, markers = list(trees), [None] * len(trees)
+            nodes = kind.line_up(with_one_batch_shape(nodes, path), path)
+        operands = [x if is_kind(x, kind) else kind.for_each_item(nodes, x, path) for x in trees]
+        markers = [None] * len(trees)
         for i, node in zip(members, nodes):
             operands[i], markers[i] = node.values, marker_of(node)
         if nodes[0].values is None and not kind.holds_lists:
@@ -290,7 +292,7 @@ def in_each_field(value: Tree, model: Tree) -> Tree:
 
 def with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[Any]:
     """The nodes with a record among them broadcast to the others' batch shape."""
-    shapes = [kind_of(node).batch_shape(marker_of(node)) for node in nodes]
+    shapes = [kind_of(node).batch_shape(marker_of(node), path) for node in nodes]
     widest = shapes[[len(shape) for shape in shapes].index(max([len(s) for s in shapes]))]
     for i, shape in enumerate(shapes):
         if widest[len(widest) - len(shape) :] != shape:
@@ -377,7 +379,10 @@ def _is_item(shape: Shape, item: Shape, *, exactly: bool) -> bool:
 
 def is_per_list(shape: Shape, full: Shape, lead: Shape, list_axes: list[int]) -> bool:
     """Whether an array has one value for each list, with an axis of size 1 along the lists."""
-    if len(shape) != len(full) or not any([shape[axis] == 1 for axis in list_axes]):
+    if len(shape) != len(full):
+        return False
+    # For a Packed, whose lists run along axis 0, each item has got its list's value by now.
+    if 0 not in list_axes and not any([shape[axis] == 1 for axis in list_axes]):
         return False
     may_be_one = [axis in list_axes or axis >= len(lead) for axis in range(len(full))]
     return all(
@@ -388,8 +393,9 @@ def is_per_list(shape: Shape, full: Shape, lead: Shape, list_axes: list[int]) ->
 def per_list_hint(shape: Shape, full: Shape, list_axes: list[int]) -> str:
     """The index that would make an array into one value for each list, if there is one."""
     for axis in list_axes:
-        if shape[:axis] == full[:axis] and shape[axis:] in ((), full[axis + 1 :]):
-            parts = [":"] * axis + ["None"] * (len(full) - len(shape))
+        has_axis = shape[axis:] == (1,) and len(full) > len(shape)
+        if shape[:axis] == full[:axis] and (has_axis or shape[axis:] in ((), full[axis + 1 :])):
+            parts = [":"] * (axis + has_axis) + ["None"] * (len(full) - len(shape))
             return f" For one value a list, add `[{', '.join(parts)}]` to it."
     return ""
 

@@ -14,11 +14,10 @@ from .._tree.engine import flatten
 from .._tree.kinds import (
     RAGGED,
     MaskedNode,
-    RaggedNode,
     host_marker,
     with_flags_to_rank,
 )
-from .._tree.packed import PackedNode, trimmed
+from .._tree.packed import LISTS, PackedNode, trimmed
 from .._tree.padding import (
     Fill,
     check_scattering,
@@ -155,9 +154,9 @@ _INSTEAD = "Use `.dense()` or `.mask`, or call it before or after the traced fun
 
 def require_lists(r: Any, function: str) -> Any:
     """`r`, which must be a Ragged or a Packed."""
-    if not isinstance(r, (RaggedNode, PackedNode)):
+    if not isinstance(r, LISTS):
         fix = "Pass the field that is one, or make one with bt.pad."
-        if isinstance(r, MaskedNode) and isinstance(r.values, (RaggedNode, PackedNode)):
+        if isinstance(r, MaskedNode) and isinstance(r.values, LISTS):
             fix = "Pass its `.dense()[0]`, in which absent lists are empty."
         raise TypeError(f"{function} takes a Ragged, got {in_words(r)}. {fix}")
     return r

@@ -14,6 +14,7 @@ from .._tree.kinds import (
     check_widening,
     host_marker,
     max_len,
+    require_room,
     resized_values,
     unsupported,
 )
@@ -181,6 +182,7 @@ class _Resizer:
             check_widening([node], width, path)
         else:
             width = padded_width(given, self.multiple_of)
+            require_room(node, width, path)
         lengths = node.lengths
         if given is not None and given < max_len(node):
             lengths = self._fitted(node, given, path)

@@ -16,7 +16,16 @@ from .._tree.casting import (
     number_beside,
 )
 from .._tree.engine import Flat, flatten, places_of, rebuild, shapes_of, traits_of
-from .._tree.kinds import MASKED, Kind, MaskedNode, collapsed, with_flags_to_rank
+from .._tree.kinds import (
+    MASKED,
+    RAGGED,
+    Kind,
+    MaskedNode,
+    RaggedNode,
+    collapsed,
+    with_flags_to_rank,
+)
+from .._tree.packed import IF_TRACED, LISTS, PACKED, needs_second_axis, numbered
 from .._tree.padding import broadcastable_to_each, ignoring_padding, leaf_for_markers, present_in
 from .._tree.paths import show
 from .._tree.protocol import (
@@ -33,7 +42,7 @@ from .._tree.protocol import (
     with_children,
 )
 from .._tree.shapes import require_row_leaves, shared_shape, spare_axis_hint
-from .._tree.tracing import may_break_graph, warn
+from .._tree.tracing import concrete, may_break_graph, warn
 from .._tree.walks import (
     Operands,
     RowsOrRecord,
@@ -46,10 +55,13 @@ from .._tree.walks import (
     model_container,
     paired_children,
     require_same_structure,
+    with_lists_adopted,
 )
 from .arithmetic import ONE_BOOL
 from .coerce import as_tree
 from .foreign import names_sparse_leaves, refuse_sparse_arrays, require_plain_index
+from .index import select_rows
+from .join import join, require_same_fields
 from .map import in_each_field, is_per_list, per_list_hint, with_one_batch_shape
 
 
@@ -63,7 +75,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     Where a Masked condition is absent, so is the result.
 
     Args:
-        condition: Booleans over the leading axes, or a Ragged or Masked of booleans.
+        condition: Booleans over the leading axes, or a Ragged, Packed or Masked of booleans.
         a: A tree with rows, or one record or number to use for every row.
         b: Likewise. At least one of the two has rows, unless `condition` is a Ragged.
 
@@ -76,13 +88,21 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         [[4, -100, 5], [-100]]
     """
     sides = [as_tree(a), as_tree(b)]
-    if type(condition) is bool:
-        if any([kind.holds_lists for side in sides for kind in flatten(side).plan.kinds]):
-            warn(f"`condition` is the single value {condition}. {ONE_BOOL}")
-    elif isinstance(condition, WrapperNode):
-        return ignoring_padding(lambda trees: _by_item(trees, (), None, []), [condition, *sides])
+    kinds = (
+        [kind for side in sides for kind in flatten(side).plan.kinds]
+        if type(condition) is bool
+        else ()
+    )
+    if any([kind.holds_lists for kind in kinds]):
+        warn(f"`condition` is the single value {condition}. {ONE_BOOL}")
     if not isinstance(condition, Node) and not backends.is_array(condition):
         condition = backends.to_library_of(condition, leaf_for_markers(tuple(sides)))
+    for side in sides:
+        is_padded = isinstance(side, RaggedNode) and is_leaf(condition)
+        if is_padded and shape_of(condition) == RAGGED.item_shape(side):
+            condition = RAGGED.make(condition, side.lengths)
+    if isinstance(condition, WrapperNode):
+        return ignoring_padding(lambda trees: _by_item(trees, (), None, []), [condition, *sides])
     return ignoring_padding(lambda trees: _by_row(condition, trees, (), []), sides)
 
 
@@ -113,9 +133,11 @@ def _by_item(trees: list[Tree], path: Path, present: Array | None, list_axes: li
         }
         return with_children(model_container(sides), fields)
     kind = leading_kind(outer) or kind_of(condition)
+    outer = with_lists_adopted(kind, outer, path)
     members = [i for i, tree in enumerate(outer) if is_kind(tree, kind)]
-    nodes = with_one_batch_shape([trees[i] for i in members], path)
-    nodes, inner = kind.align(nodes, path, retypes=False), list(trees)
+    nodes = with_one_batch_shape([outer[i] for i in members], path)
+    nodes = kind.line_up(nodes, path, retypes=False)
+    inner = [x if i in members else kind.for_each_item(nodes, x, path) for i, x in enumerate(trees)]
     marker = kind.pair([marker_of(node) for node in nodes], present, path)
     for i, node in zip(members, nodes):
         inner[i] = node.values
@@ -148,7 +170,10 @@ def _by_row(condition: Any, sides: list[Tree], path: Path, list_axes: list[int])
         sides = [_for_each_field(x, other, path, list_axes) for x, other in (sides, sides[::-1])]
     if len(rows) > 1:
         sides = [_with_flag_for_each_row(side, rows) for side in sides]
-    flat, (left, right) = lined_up(sides, _Sides(sides, rows, list_axes), path)
+    if sides[0] is sides[1]:  # So that they are zipped, which a Packed needs.
+        sides[1] = rebuild(flatten(sides[0]), flatten(sides[0]).leaves)
+    zipper = _Sides(sides, rows, list_axes)
+    flat, (left, right) = lined_up(sides, zipper, path)
     require_row_leaves(flat, "where")
     refuse_sparse_arrays(left)
     refuse_sparse_arrays(right)
@@ -156,12 +181,21 @@ def _by_row(condition: Any, sides: list[Tree], path: Path, list_axes: list[int])
         pairs = zip(left.leaves, right.leaves, places_of(flat))
         both = [_along_lists(a, b, condition, list_axes, (*path, *at.path)) for a, b, at in pairs]
         left, right = [Flat([pair[i] for pair in both], flat.plan) for i in range(2)]
-    return rebuild(flat, _chosen(condition, left, right, path, list_axes))
+    if not zipper.pools:
+        return rebuild(flat, _chosen(condition, left, right, path, list_axes))
+    concrete(condition, "Choosing rows of a Packed", IF_TRACED)
+    leaves = _chosen(condition, left, right, path, list_axes)
+    for i, place in enumerate(places_of(flat)):
+        if place.marks is None and (*path, *place.path) in zipper.pools:
+            leaves[i] = select_rows(zipper.pools[(*path, *place.path)], leaves[i])
+    return flat.plan.spec.unflatten(leaves)
 
 
 def _for_each_field(value: Tree, other: Tree, path: Path, list_axes: list[int]) -> Tree:
     """A number (inside lists, any array) as a record like `other`. A tree stays as it is."""
     if not is_leaf(value) or (rank_of(value) > 0 and not list_axes):
+        return value
+    if rank_of(value) > 0 and not flatten(other).leaves:  # Its data would be lost.
         return value
 
     def for_leaf(leaf: Any, path: Path) -> Any:
@@ -200,17 +234,31 @@ class _Sides(Zip):
         self.sides = sides
         self.rows = rows
         self.list_axes = list_axes
+        #: For each Packed, the lists of both sides. Their numbers in it are what is chosen from.
+        self.pools: dict[Path, Tree] = {}
 
     def names(self, context: None) -> NameOf:
         return _name_side
 
     def wrappers(self, kind: Kind, trees: list[Tree], path: Path, context: None) -> Tree:
+        if kind is PACKED:
+            return self._pooled(trees, path)
         given = [self._as_record(i, trees) for i in range(2)] if kind is MASKED else trees
         nodes = aligned(kind, given, path, _name_side)
         markers = [marker_of(node) for node in nodes]
         if kind is MASKED:  # A plain side may be a record, so one flag stands for any rows.
             markers = [m if is_kind(x, kind) else x is not None for m, x in zip(markers, trees)]
         return rewrap(nodes[0], self.run([node.values for node in nodes], path), Operands(markers))
+
+    def _pooled(self, trees: list[Tree], path: Path) -> Operands:
+        if len(self.rows) > 1:
+            raise needs_second_axis(path)
+        if not all([isinstance(tree, LISTS) for tree in trees]):
+            require_same_structure(trees, path, _name_side)
+        (a, left), (b, right) = [numbered(tree, path) for tree in trees]
+        require_same_fields({_name_side(0): a, _name_side(1): b}, path)
+        self.pools[path] = join([a, b], stacking=False, path=path, name_of=_name_side)
+        return Operands([left, np.asarray(right + left.size)])
 
     def _as_record(self, i: int, trees: list[Tree]) -> Tree:
         """A record's plain field as a Masked, so that one with no values gets its item's shape."""
@@ -232,7 +280,8 @@ def _along_lists(a: Any, b: Any, condition: Array, list_axes: list[int], path: P
     rows, pair = shape_of(condition), [a, b]
     for i, x in enumerate(pair):
         shape, other = shape_of(x), shape_of(pair[1 - i])
-        if is_per_list(shape[: len(rows)], rows, rows, list_axes):
+        is_item = len(shape) < len(other) and shape == other[len(rows) :]
+        if not is_item and is_per_list(shape[: len(rows)], rows, rows, list_axes):
             full = (*rows, *other[len(rows) :])
             is_alike = is_per_list(shape, full, rows, list_axes)
             pair[i] = backends.of(x).broadcast_to(

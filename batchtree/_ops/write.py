@@ -1,5 +1,6 @@
 """Trees with some rows replaced, and blank trees to fill."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,29 @@ from .._tree.casting import (
     is_python_number,
 )
 from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
-from .._tree.kinds import Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
+from .._tree.kinds import (
+    Kind,
+    MaskedNode,
+    RaggedNode,
+    host_marker,
+    max_len,
+    resized_values,
+    unsupported,
+)
+from .._tree.offsets import lengths_of
+from .._tree.packed import (
+    IF_TRACED,
+    LISTS,
+    PACKED,
+    PackedNode,
+    cut_to,
+    host_offsets,
+    numbered,
+    padded_inside,
+    resized_rows,
+    size_of,
+    trimmed,
+)
 from .._tree.padding import (
     broadcastable,
     broadcastable_to_each,
@@ -37,11 +60,13 @@ from .._tree.walks import (
     ABSENT,
     RowsOrRecord,
     Zip,
+    map_rows,
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
 from .foreign import names_sparse_leaves, refuse_sparse_arrays
-from .index import Selection, flags_hint, looks_like_flags, traced_mask_error
+from .index import Selection, flags_hint, looks_like_flags, select_rows, traced_mask_error
+from .join import join
 
 
 @keeps_type
@@ -68,7 +93,6 @@ def set_rows(
     require_choice("missing", missing, ("raise", "keep", "fill"))
     tree = as_tree(tree)
     flat = flatten(tree)
-    require_row_leaves(flat, "set_rows")
     refuse_sparse_arrays(flat)
     selection = Selection(flat, idx)
     if selection.repeats():
@@ -83,6 +107,7 @@ def set_rows(
 
 
 @keeps_type
+@may_break_graph
 @names_sparse_leaves
 def clear(tree: Any, idx: Any = None) -> Any:
     """A new tree whose rows at `idx` (by default, all) are blank.
@@ -96,17 +121,27 @@ def clear(tree: Any, idx: Any = None) -> Any:
     """
     tree = as_tree(tree)
     flat = flatten(tree)
-    require_row_leaves(flat, "clear")
     refuse_sparse_arrays(flat)
     if idx is None:
-        return map_leaves(lambda leaf: _blank(leaf, shape_of(leaf)), tree)
+        return _with_rows_moved(tree, lambda leaf: _blank(leaf, shape_of(leaf)))
     selection = Selection(flat, idx)
     if selection.mask is None and looks_like_flags(flat, idx):
         warn(f"clear takes `idx` for positions, and clears only rows 0 and 1. {flags_hint(idx)}")
     return _cleared(selection.flat, selection)
 
 
+def _with_rows_moved(tree: Tree, move: Callable[[Array], Array]) -> Tree:
+    def moved(node: Any, path: Path) -> Tree:
+        host_marker(node, path, "Clearing rows of a Packed", IF_TRACED)
+        return kind_of(node).moved(node, move, path)
+
+    return map_rows(tree, move, moved)
+
+
 def _cleared(flat: Flat, selection: Selection) -> Tree:
+    if not flat.plan.keeps_rows:
+        tree = rebuild(flat, flat.leaves)
+        return _with_rows_moved(tree, lambda x: _put(x, _blank(x, ()), selection))
     leaves = flat.leaves if selection.rank else [backends.as_array(x) for x in flat.leaves]
     backend = traits_of(flat)[0]
     # NumPy writes rows faster than it chooses them, and torch the other way round.
@@ -201,7 +236,11 @@ class _Writer(Zip):
         old, new = trees
         if isinstance(old, MaskedNode):
             return self._masked(old, new, path, context)
-        require_same_structure(trees, path, _name_side)
+        if isinstance(old, PackedNode) and isinstance(new, LISTS):
+            return self._packed(old, new, path, context)
+        if isinstance(old, RaggedNode) and isinstance(new, PackedNode):
+            new = padded_inside(new, path)
+        require_same_structure([old, new], path, _name_side)
         if not isinstance(old, RaggedNode):
             raise unsupported(kind, "set_rows", path)
         return self._ragged(old, new, path, context)
@@ -263,6 +302,22 @@ class _Writer(Zip):
             return rewrap(old, self.clear(old.values), marker)
         new = rewrap(new, resized_values(new, width), lengths)
         return rewrap(old, self.run([old.values, new.values], path, present_in(new)), marker)
+
+    def _packed(self, old: PackedNode, new: Any, path: Path, present: Array | None) -> Tree:
+        """The new lists are put after the old ones, and each row then picks its own."""
+        rows = len(host_offsets(old, path, "Writing rows of a Packed")) - 1
+        new, numbers = numbered(new, path)
+        picks = self._leaf(np.arange(rows), np.asarray(rows + numbers), path, None, is_marker=True)
+        if present is not None:
+            new = cut_to(new, keep_present(lengths_of(new.offsets), present), path)
+        new = trimmed(new)
+        if not PACKED.is_untyped(old):
+            items = resized_rows(resized_rows(old.values, 0), size_of(new))
+            if size_of(new) > 0:  # Written into blanks, the items get the field's own types.
+                writer = _Writer(Selection(flatten(items), slice(None)), self.missing)
+                items = writer.run([items, new.values], path, np.ones(size_of(new), bool))
+            new = rewrap(new, items, new.offsets)
+        return select_rows(join([old, new], stacking=False, path=path, name_of=_name_side), picks)
 
     def _leaf(
         self, old: Any, new: Any, path: Path, present: Array | None, *, is_marker: bool = False

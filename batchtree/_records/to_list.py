@@ -12,6 +12,7 @@ from .._ops.coerce import as_tree
 from .._ops.index import present_items, select_rows
 from .._tree.engine import flatten
 from .._tree.kinds import check_markers
+from .._tree.packed import padded_inside
 from .._tree.paths import show
 from .._tree.protocol import (
     Path,
@@ -62,7 +63,7 @@ def to_list(tree: Any, spec: Any = None) -> Any:
     flat = flatten(tree)
     is_record = any([rank_of(leaf) == 0 for leaf in flat.leaves])
     if is_record:
-        tree = select_rows(tree, None)
+        tree = select_rows(padded_inside(tree), None)
     rows = _rows(tree, length_of(flatten(tree)))
     if spec is not None:
         spec = as_spec(spec)

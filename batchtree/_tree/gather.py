@@ -66,11 +66,9 @@ def keeping(keep: Array) -> tuple[Gather, Array]:
     return Gather(backend.length_mask(lengths, width), width, sources=sources), lengths
 
 
-def sorting(keys: Array, lengths: Array, known: Array | None, *, descending: bool) -> Gather:
-    """The gather that sorts each list by its keys, stably. NaN and keys not `known` go last."""
-    backend, width = backends.of(keys), keys.shape[-1]
-    lengths = backends.to_library_of(lengths, keys)
-    filled = backend.length_mask(lengths, width)
+def sort_order(keys: Array, filled: Array, known: Array | None, *, descending: bool) -> Array:
+    """The positions that sort each list by its keys, stably. NaN and keys not `known` go last."""
+    backend = backends.of(keys)
     counted = filled if known is None else backends.to_library_of(known, keys)
     if not dtypes.is_number(backend.dtype_name(keys)):
         known = counted = counted & ~is_null(keys)
@@ -91,4 +89,4 @@ def sorting(keys: Array, lengths: Array, known: Array | None, *, descending: boo
         axis = keys.ndim - 1
         moved = backend.argsort(backend.astype(~backend.take_along(counted, order, axis), "int8"))
         order = backend.take_along(order, moved, axis)
-    return Gather(filled, width, positions=order)
+    return order

@@ -145,6 +145,10 @@ class Kind:
         """`align` for nodes of the same rows: each item then lies where `pair` will put it."""
         return self.align(nodes, path, retypes=retypes)
 
+    def for_each_item(self, nodes: Sequence[Any], operand: Tree, path: Path) -> Tree:
+        """A tree of plain arrays in the form that goes with the values of nodes lined up."""
+        return operand
+
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
         """The marker for a result that is made item by item from nodes that are lined up."""
         raise NotImplementedError
@@ -365,8 +369,18 @@ def _bytes_at_width(node: RaggedNode, width: int) -> int:
     )
 
 
+def require_room(node: RaggedNode, width: int, path: Path) -> None:
+    """Raise if a length is too large now, as at a greater `width` padding would become items."""
+    if max_len(node) < width and not backends.is_traced(node.lengths):
+        known = backends.host(node.lengths)
+        if known.dtype.kind not in "iu" or known.max(initial=0) > max_len(node):
+            check_marker(node, path)
+
+
 def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
-    if not backends.is_traced(nodes[0].lengths):
+    if not any([backends.is_traced(node.lengths) for node in nodes]):
+        for node in nodes:
+            require_room(node, width, path)
         padded = sum(_bytes_at_width(node, width) for node in nodes)
         data = sum(_bytes_at_width(node, max_len(node)) for node in nodes)
         check_padding(padded, data, path, padding_advice("bt.repad(tree, length=...)"))
@@ -541,6 +555,13 @@ def host_marker(node: WrapperNode, path: Path, what: str, instead: str) -> Array
             "bt.apply, not tree_map, to leave lengths alone, and keep traced ones in range."
         )
     return known
+
+
+def check_marker(node: WrapperNode, path: Path) -> None:
+    """`host_marker`'s check, unless the marker is traced."""
+    require_marker_dtype(kind_of(node), marker_of(node), path)
+    if not backends.is_traced(marker_of(node)):
+        host_marker(node, path, "", "")
 
 
 def refuse_fault(fault: str | None, path: Path) -> None:

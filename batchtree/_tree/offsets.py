@@ -1,5 +1,7 @@
 """Arithmetic on the offsets of lists that lie end to end."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import _backends as backends
@@ -12,12 +14,6 @@ _WORTH_SLICING = 64
 
 def lengths_of(offsets: Array) -> Array:
     return offsets[1:] - offsets[:-1]
-
-
-def with_zero_after(x: Array) -> Array:
-    """A value for each list, and a blank one for the padding that follows the last."""
-    backend = backends.of(x)
-    return backend.concatenate([x, backend.full((1, *x.shape[1:]), None, x)], 0)
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -58,6 +54,13 @@ def owners_of(offsets: Array, size: int) -> Array:
         return np.arange(len(offsets)).repeat(counts)
     lists_ending = backend.reduce_groups("sum", backend.full(ends.shape, 1, ends), ends, size + 1)
     return backend.reduce("cumsum", lists_ending, 0)[:size]
+
+
+def by_owner(x: Array, owners: Array, padding: Any = None) -> Array:
+    """For each value, what `x` holds for its list."""
+    backend = backends.of(x)
+    x = backend.concatenate([x, backend.full((1, *x.shape[1:]), padding, x)], 0)
+    return backend.index(x, (backends.to_library_of(owners, x),))
 
 
 def steps_of(offsets: Array, owners: Array) -> Array:

@@ -8,18 +8,18 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .engine import flatten, map_leaves, shapes_of
+from .engine import flatten, map_leaves, placed_leaves, shapes_of
 from .kinds import (
     RAGGED,
     Kind,
     RaggedNode,
-    host_marker,
+    check_marker,
     max_len,
     refuse_fault,
     typed_alike,
     with_fields_of,
 )
-from .offsets import Spans, lengths_of, offsets_like, offsets_of, owners_of, with_zero_after
+from .offsets import Spans, by_owner, lengths_of, offsets_like, offsets_of, owners_of, steps_of
 from .padding import (
     Fill,
     check_scattering,
@@ -31,7 +31,7 @@ from .padding import (
     scatter_rows,
 )
 from .paths import show
-from .protocol import Path, Tree, WrapperNode, is_leaf, marker_of, rewrap
+from .protocol import Path, Tree, WrapperNode, is_leaf, kind_of, marker_of, rewrap
 from .tracing import concrete
 from .walks import map_rows, map_tree
 
@@ -66,8 +66,7 @@ class _PackedKind(Kind):
     def present(self, marker: Array, below: Shape, outer: Array | None) -> Array:
         if outer is None:
             return backends.of(marker).length_mask(marker[-1:], below[0])[0]
-        outer = with_zero_after(backends.to_library_of(outer, marker))
-        return backends.of(outer).index(outer, (owners_of(marker, below[0]),))
+        return by_owner(backends.to_library_of(outer, marker), owners_of(marker, below[0]))
 
     def counts(self, marker: Array) -> Array:
         return lengths_of(marker)
@@ -107,8 +106,8 @@ class _PackedKind(Kind):
 
     def line_up(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
         markers = [node.offsets for node in nodes]
-        for marker in markers:
-            require_marker_dtype(self, marker, path)
+        for node in nodes:
+            check_marker(node, path)
         is_traced = any([backends.is_traced(marker) for marker in markers])
         sizes = [size_of(node) for node in nodes]
         size = min(sizes) if is_traced else max(sizes)
@@ -118,10 +117,24 @@ class _PackedKind(Kind):
         offsets = _shortest([node.offsets for node in nodes])
         return [rewrap(node, laid_out(node, offsets, size), node.offsets) for node in nodes]
 
+    def for_each_item(self, nodes: Sequence[Any], operand: Tree, path: Path) -> Tree:
+        offsets, size = _shortest([node.offsets for node in nodes]), size_of(nodes[0])
+        items = [
+            ((*path, *place.path), rank_of(leaf) - 1)
+            for node in nodes
+            for place, leaf in placed_leaves(node.values)
+            if place.marks is None
+        ]
+
+        def by_item(leaf: Any, at: Path) -> Any:
+            ranks = [rank for own, rank in items if own[: len(at)] == at or own == path]
+            return _by_item(leaf, max([0, *ranks]), offsets, size, at)
+
+        return map_tree(operand, path, wrapper=lambda node, path: node, leaf=by_item)
+
     def pair(self, markers: Sequence[Any], present: Array | None, path: Path) -> Array:
-        if all([are_same(markers[0], marker) for marker in markers]):
-            return markers[0]
-        RAGGED.pair([lengths_of(marker) for marker in markers], present, path)
+        if not all([are_same(markers[0], marker) for marker in markers]):
+            RAGGED.pair([lengths_of(marker) for marker in markers], present, path)
         return _shortest(markers)
 
     def cut_alike(self, a: Any, b: Any, kept: Array) -> tuple[Any, Any]:
@@ -172,6 +185,10 @@ class PackedNode(WrapperNode):
     __slots__ = ()
     _batchtree_kind = PACKED
     offsets: Any
+
+
+#: The nodes whose rows are lists.
+LISTS = (RaggedNode, PackedNode)
 
 
 def needs_second_axis(path: Path) -> ValueError:
@@ -228,11 +245,38 @@ def are_same(a: Array, b: Array) -> bool:
 
 def _shortest(markers: Sequence[Array]) -> Array:
     """The offsets of lists that are each as long as the shortest in its row."""
+    if all([are_same(markers[0], marker) for marker in markers]):
+        return markers[0]
     lengths = lengths_of(markers[0])
     for marker in markers[1:]:
         other = lengths_of(backends.to_library_of(marker, lengths))
         lengths = backends.of(lengths).where(other < lengths, other, lengths)
     return offsets_of(lengths)
+
+
+def _by_item(x: Any, item_rank: int, offsets: Array, size: int, path: Path) -> Any:
+    """An array with a row for each list as one with a row for each value. Others stay."""
+    shape, rows = shape_of(x), offsets.shape[0] - 1
+    if len(shape) <= item_rank or shape[0] != rows:
+        return x
+    known = None if backends.is_traced(offsets) else backends.host(lengths_of(offsets))
+    if len(shape) == item_rank + 1:
+        if rows == size and (rows <= 1 or (known is not None and (known == 1).all())):
+            return x  # A value for each list is then one for each item.
+        raise ValueError(
+            f"{show(path)} has {rows} lists in one input, but a plain array of shape {shape} in "
+            f"another. For one value a list, add `[:, None]` to it. For one an item, pass "
+            "bt.Packed(array, lists.offsets)."
+        )
+    if shape[1] != 1 and known is not None and known.max(initial=0) > shape[1]:
+        raise ValueError(
+            f"{show(path)} has a list of {known.max()} items in one input, but a plain array of "
+            f"shape {shape} in another. Give it room for every item."
+        )
+    owners = owners_of(offsets, size)
+    steps = steps_of(offsets, owners) * int(shape[1] != 1)
+    x = x.reshape((rows * shape[1], *shape[2:]))
+    return rows_or_blank(x, owners * shape[1] + steps, (owners < rows) & (steps < shape[1]))
 
 
 # Picking rows checks only the offsets that it reads, so that its cost follows those rows.
@@ -302,12 +346,11 @@ def rows_or_blank(values: Tree, positions: Array, found: Array) -> Tree:
 
 def _spread(values: Tree, starts: Array, lengths: Array, offsets: Array, size: int) -> Tree:
     """`size` values, with the span from each of `starts` at each of `offsets`. This traces."""
-    backend, owners = backends.of(offsets), owners_of(offsets, size)
-    starts, lengths, firsts = [
-        backend.index(backends.to_library_of(x, offsets), (owners,))
-        for x in (with_zero_after(starts), with_zero_after(lengths), offsets)
+    owners = owners_of(offsets, size)
+    starts, lengths = [
+        by_owner(backends.to_library_of(x, offsets), owners) for x in (starts, lengths)
     ]
-    steps = backend.arange(size, offsets) - firsts
+    steps = steps_of(offsets, owners)
     return rows_or_blank(values, starts + steps, steps < lengths)
 
 
@@ -335,10 +378,8 @@ def cut_to(node: PackedNode, lengths: Array, path: Path = ()) -> Any:
 
 def from_ragged(node: RaggedNode, path: Path = (), *, rows: int = 1) -> Any:
     """The outermost lists packed. A Ragged of one list gives `rows` copies of it."""
-    require_marker_dtype(RAGGED, node.lengths, path)
+    check_marker(node, path)
     lengths, width = backends.as_array(node.lengths), max_len(node)
-    if not backends.is_traced(lengths):
-        host_marker(node, path, "", "")
     backend, values = backends.of(lengths), node.values
     if lengths.ndim == 0:
         lengths = backend.broadcast_to(lengths, (rows,))
@@ -348,6 +389,16 @@ def from_ragged(node: RaggedNode, path: Path = (), *, rows: int = 1) -> Any:
     return from_spans(
         values, backend.arange(lengths.shape[0], lengths) * width, lengths, size, path
     )
+
+
+def numbered(node: Any, path: Path) -> tuple[Any, Array]:
+    """Some lists, or one, as a Packed, and their numbers in it, in the node's batch shape."""
+    shape = kind_of(node).batch_shape(marker_of(node), path)
+    if len(shape) > 1:
+        raise needs_second_axis(path)
+    packed = from_ragged(node, path) if isinstance(node, RaggedNode) else node
+    rows = len(host_offsets(packed, path, "Moving rows of a Packed")) - 1
+    return packed, np.arange(rows).reshape(shape)
 
 
 def to_ragged(node: PackedNode, width: int, fill: Fill, path: Path = ()) -> Any:

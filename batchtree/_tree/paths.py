@@ -113,6 +113,8 @@ def unknown_path(path: PathLike, known: Iterable[PathLike]) -> str:
     if not backends.is_compiling():  # It cannot trace difflib, and `hasattr` comes through here.
         nearest += difflib.get_close_matches(wanted, names, n=1)
     hint = f"Did you mean {show(nearest[0])}?" if nearest else f"The fields are {show_all(names)}."
+    if not names:
+        hint += " Lists that are all empty show none, unless they were collated with a spec."
     return f"There is no field '{wanted}'. {hint}"
 
 

@@ -1,0 +1,105 @@
+"""The steps that differ for lists that are packed. They read the offsets on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends.dtypes import Array
+from .._ops.index import select_rows
+from .._ops.join import join, require_same_fields
+from .._ops.map import with_one_batch_shape
+from .._tree.casting import NameOf
+from .._tree.engine import flatten
+from .._tree.kinds import RaggedNode
+from .._tree.offsets import lengths_of, offsets_like, owners_of
+from .._tree.packed import (
+    IF_TRACED,
+    LISTS,
+    PACKED,
+    PackedNode,
+    cut_to,
+    host_offsets,
+    size_of,
+    trimmed,
+)
+from .._tree.padding import keep_present, present_in
+from .._tree.protocol import Tree, rewrap
+from .._tree.shapes import require_leading
+from .._tree.tracing import concrete
+from ._arguments import refuse_inner_lists, require_shape
+
+
+def as_packed(node: Any, function: str, model: Any = None) -> Any:
+    """Lists as a Packed with no padding. One list stands for all the rows of `model`."""
+    if isinstance(node, RaggedNode):
+        concrete(node.lengths, f"{function} of a Packed", IF_TRACED)
+        node = PACKED.adopt(node, model)
+    host_offsets(node, (), f"{function} of a Packed")
+    return trimmed(node)
+
+
+def both_packed(a: Any, b: Any, function: str, name: str) -> tuple[Any, Any]:
+    """Two nodes of as many lists, of which one is packed, as two that are."""
+    a, b = as_packed(a, function, b), as_packed(b, function, a)
+    require_shape(lengths_of(b.offsets), (len(a),), name, "the lists have the batch")
+    return a, b
+
+
+def paired(a: Any, b: Any, function: str, name: str) -> tuple[Any, Any]:
+    """`both_packed`, for lists of the same lengths. One may be plain values."""
+    if isinstance(a, LISTS) and isinstance(b, LISTS):
+        a, b = both_packed(a, b, function, name)
+        PACKED.pair([a.offsets, b.offsets], None, (name,))
+        return a, b
+    model, plain = (a, b) if isinstance(a, PackedNode) else (b, a)
+    refuse_inner_lists(plain, 1, function)
+    flags = rewrap(model, present_in(model), model.offsets)
+    values = PACKED.for_each_item([flags], plain, ())
+    require_leading(values, (size_of(model),), (), "Give it a value for each item.")
+    other = rewrap(model, values, model.offsets)
+    return (as_packed(model, function), trimmed(other))[:: 1 if model is a else -1]
+
+
+def kept(node: PackedNode, keep: Array) -> Any:
+    positions = concrete(keep, "filter of a Packed", IF_TRACED).nonzero()[0]
+    offsets = positions.searchsorted(backends.host(node.offsets))
+    return rewrap(node, _rows(node.values, positions), offsets_like(offsets, node.offsets))
+
+
+def reordered(node: PackedNode, order: Array) -> Any:
+    """Each list's items as they come in `order`, which is one order of all the values."""
+    order = concrete(order, "sort of a Packed", IF_TRACED)
+    owners = owners_of(backends.host(node.offsets), len(order))
+    order = order[np.argsort(owners[order], stable=True)]
+    return rewrap(node, _rows(node.values, order), node.offsets)
+
+
+def _rows(values: Tree, positions: Array) -> Tree:
+    return select_rows(values, positions) if flatten(values).leaves else values
+
+
+def end_to_end(parts: list[Any], name_of: NameOf) -> Any:
+    model = next(part for part in parts if isinstance(part, PackedNode))
+    nodes = with_one_batch_shape([as_packed(part, "concat", model) for part in parts], ())
+    require_same_fields({name_of(i): node for i, node in enumerate(nodes)}, ())
+    pool = join(nodes, stacking=False, missing="raise", name_of=name_of)
+    pieces = select_rows(pool, np.arange(len(pool)).reshape(len(nodes), -1).T.reshape(-1))
+    offsets = backends.host(pieces.offsets)[:: len(nodes)].copy()
+    return rewrap(pieces, pieces.values, offsets_like(offsets, pieces.offsets))
+
+
+def first_hits(node: PackedNode, flags: Array) -> Array:
+    offsets = backends.host(node.offsets).astype(np.int64)
+    hits = np.append(concrete(flags, "find of a Packed", IF_TRACED).nonzero()[0], offsets[-1])
+    ends = np.minimum(hits[hits.searchsorted(offsets[:-1])], offsets[1:])
+    return backends.to_library_of(ends - offsets[:-1], flags)
+
+
+def flattened(node: PackedNode, inner: Any, present: Array) -> Any:
+    """The `inner` lists that are present, end to end within each of the node's."""
+    inner = as_packed(inner, "flatten", node)
+    if not backends.host(present).all():
+        inner = cut_to(inner, keep_present(lengths_of(inner.offsets), present))
+    offsets = backends.host(inner.offsets)[backends.host(node.offsets)]
+    return rewrap(inner, inner.values, offsets_like(offsets, node.offsets))
