@@ -1,14 +1,14 @@
 """`describe`: exact statistics for each field of a tree, as a table."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 from .. import _backends as backends
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
 from .._display.words import counted, number
 from .._ops.coerce import as_tree
-from .._tree.kinds import check_markers
+from .._tree.kinds import check_markers, host_marker
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
 from .._tree.protocol import (
     Path,
@@ -20,9 +20,12 @@ from .._tree.protocol import (
     make_tuple,
 )
 from .._tree.tracing import breaks_graph
-from .statistics import Statistics, absent_count, statistics_of
+from .statistics import Statistics, Totals, item_shape
 
 _HEADER = ("path", "count", "min", "mean", "std", "max", "nan", "inf", "absent")
+_IF_TRACED = "Call it outside the traced function."
+#: Each leaf, with the markers around it. A Masked that has no values has None for a leaf.
+_Fields: TypeAlias = dict[Path, tuple[Leaf | None, Markers]]
 
 
 @breaks_graph
@@ -53,21 +56,62 @@ def describe(tree: Any) -> "Description":
         >>> [path for path, field in bt.describe(b).items() if field.nan]
         ['obs.pos']
     """
-    fields: dict[Path, Statistics] = {}
-    tree = as_tree(tree)
-    structure = _gather(tree, (), (), fields)
-    check_markers(tree, "describe", "Call it outside the traced function.")
-    return Description(structure, fields)
+    return describe_pieces([tree])
 
 
-def _gather(tree: Tree, path: Path, markers: Markers, fields: dict[Path, Statistics]) -> Tree:
+def describe_pieces(pieces: Iterable[Any]) -> "Description":
+    """`describe` of the pieces' `cat`, holding one piece at a time. They must have one spec."""
+    structure, types = make_batch({}), None
+    totals: dict[Path, Totals] = {}
+    for piece in pieces:
+        fields: _Fields = {}
+        piece = as_tree(piece)
+        structure = _gather(piece, (), (), fields)
+        check_markers(piece, "describe", _IF_TRACED)
+        own = {path: _type_of(*field) for path, field in fields.items()}
+        if types is None:
+            types, totals = own, {path: Totals() for path in own}
+        _require_same_types(types, own)
+        _add(fields, totals)
+        del piece, fields  # Before the next is loaded.
+    return Description(structure, {path: total.result() for path, total in totals.items()})
+
+
+def _add(fields: _Fields, totals: dict[Path, Totals]) -> None:
+    for path, (leaf, markers) in fields.items():
+        if leaf is None:
+            totals[path].add_untyped(markers)
+        else:
+            totals[path].add(leaf, markers)
+
+
+def _type_of(leaf: Leaf | None, markers: Markers) -> str:
+    if leaf is None:
+        return "None"
+    lists = "lists of " * sum([marker.kind.holds_lists for marker in markers])
+    return f"{lists}{leaf.dtype} with items of shape {item_shape(leaf.shape or (), markers, 1)}"
+
+
+def _require_same_types(first: dict[Path, str], later: dict[Path, str]) -> None:
+    """`cat` would cast or fill such pieces, and so change figures that are already merged."""
+    for path in {**first, **later}:
+        if first.get(path) != later.get(path):
+            raise ValueError(
+                f"{show(path)} is {first.get(path, 'missing')} in the first piece, but "
+                f"{later.get(path, 'missing')} in a later one. Give all pieces one spec."
+            )
+
+
+def _gather(tree: Tree, path: Path, markers: Markers, fields: _Fields) -> Tree:
     """Adds the tree's fields to `fields`, and returns its structure without the data."""
     if isinstance(tree, WrapperNode):
         marker = examine_marker(tree)
         markers = (*markers, marker)
+        if marker.fault:
+            host_marker(tree, path, "describe", _IF_TRACED)  # It raises, and says what is wrong.
         if tree.values is None and not marker.kind.holds_lists:
             _require_readable(marker.leaf, markers, path)
-            fields[path] = Statistics(0, absent=absent_count(marker.leaf.shape or (), markers))
+            fields[path] = None, markers
         return _gather(tree.values, path, markers, fields)
     if is_constant(tree):
         return None
@@ -77,7 +121,7 @@ def _gather(tree: Tree, path: Path, markers: Markers, fields: dict[Path, Statist
         if leaf.shape is None and not leaf.hidden:
             leaf = examine(backends.as_array(tree))
         _require_readable(leaf, markers, path)
-        fields[path] = statistics_of(leaf, markers)
+        fields[path] = leaf, markers
         return None
     parts = {key: _gather(child, (*path, key), markers, fields) for key, child in children.items()}
     if isinstance(tree, (tuple, list)):

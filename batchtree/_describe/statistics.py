@@ -12,6 +12,7 @@ from .._backends.dtypes import Array, Shape
 from .._display.sampling import Leaf, Markers, read
 
 _BLOCK_SIZE = 2**17
+_ALL = np.ones((), bool)
 Block: TypeAlias = tuple[slice, ...]
 
 
@@ -29,32 +30,40 @@ class Statistics:
     absent: int = 0
 
 
-def statistics_of(leaf: Leaf, markers: Markers) -> Statistics:
-    shape, totals = leaf.shape or (), _Totals()
-    for block in _blocks(shape):
-        present = _present(markers, block)
-        if leaf.kind not in "biufcMmO":  # Strings and random keys are only counted.
-            totals.count += int(np.count_nonzero(present))
-        elif not markers:
-            totals.add(read(leaf, block).ravel())
-        elif present.any():
-            totals.add(read(leaf, block)[present])
-    return totals.result(absent_count(shape, markers))
+def item_shape(shape: Shape, markers: Markers, rank: int) -> Shape:
+    """The sizes of the axes from `rank` on, but for those that run along lists."""
+    list_axes = {marker.item_rank - 1 for marker in markers if marker.kind.holds_lists}
+    return tuple([shape[axis] for axis in range(rank, len(shape)) if axis not in list_axes])
 
 
-def absent_count(shape: Shape, markers: Markers) -> int:
+def _absent_count(shape: Shape, markers: Markers) -> int:
     """How many values the Masked nodes leave out. An absent list counts as one item."""
-    list_axes = {marker.rank for marker in markers if marker.kind.holds_lists}
     total = 0
     for i, marker in enumerate(markers):
         if marker.kind.holds_lists:
             continue
-        axes = set(range(marker.rank, len(shape))) - list_axes
-        each = math.prod([shape[axis] for axis in axes])
-        for block in _blocks(shape[: marker.rank]):
-            lacking = _present(markers[:i], block) & ~read(marker.leaf, block)
-            total += each * int(np.count_nonzero(lacking))
+        each = math.prod(item_shape(shape, markers, marker.rank))
+        for block, present in _masked_blocks(marker.shape or (), markers[:i]):
+            total += each * int(np.count_nonzero(present & ~read(marker.leaf, block)))
     return total
+
+
+def _masked_blocks(shape: Shape, markers: Markers) -> Iterator[tuple[Block, Array]]:
+    """Blocks that cover the present values of an array, each with a mask of them."""
+    last = max([i for i, marker in enumerate(markers) if marker.has_offsets], default=None)
+    if last is None:
+        for block in _blocks(shape):
+            yield block, _present(markers, block, _ALL)
+        return
+    lists = markers[last]
+    for (rows,), kept in _masked_blocks(lists.shape or (), markers[:last]):
+        offsets = read(lists.leaf, (slice(rows.start, rows.stop + 1),)).astype(np.int64)
+        first, is_whole = int(offsets[0]), kept.all()
+        for items, *rest in _blocks((int(offsets[-1]) - first, *shape[1:])):
+            start, stop = first + items.start, first + items.stop
+            block = (slice(start, stop), *rest)
+            outer = _ALL if is_whole else kept.repeat(np.diff(offsets.clip(start, stop)))
+            yield block, _present(markers[last + 1 :], block, outer)
 
 
 def _blocks(shape: Shape) -> Iterator[Block]:
@@ -66,8 +75,8 @@ def _blocks(shape: Shape) -> Iterator[Block]:
         yield tuple([slice(i, min(i + step, n)) for i, step, n in zip(starts, steps, shape)])
 
 
-def _present(markers: Markers, block: Block) -> Array:
-    present = np.ones((), bool)
+def _present(markers: Markers, block: Block, outer: Array) -> Array:
+    present = outer[(..., *[None] * (len(block) - outer.ndim))]
     for marker in markers:
         own = read(marker.leaf, block[: marker.rank])
         if marker.kind.holds_lists:
@@ -77,11 +86,11 @@ def _present(markers: Markers, block: Block) -> Array:
     return np.broadcast_to(present, [part.stop - part.start for part in block])
 
 
-class _Totals:
+class Totals:
     """Running figures. Means and deviations are merged, since sums of squares would cancel."""
 
     def __init__(self) -> None:
-        self.count = self.nan = self.inf = self.none = self.merged = 0
+        self.count = self.nan = self.inf = self.none = self.absent = self.merged = 0
         self.low: Any = None
         self.high: Any = None
         #: Integers are measured from one of them, as a float cannot hold every one.
@@ -89,7 +98,21 @@ class _Totals:
         self.mean: Any = 0.0
         self.std = 0.0
 
-    def add(self, values: Array) -> None:
+    def add(self, leaf: Leaf, markers: Markers) -> None:
+        for block, present in _masked_blocks(leaf.shape or (), markers):
+            if leaf.kind not in "biufcMmO":  # Strings and random keys are only counted.
+                self.count += int(np.count_nonzero(present))
+            elif not markers or present.all():
+                self._add_values(read(leaf, block).ravel())
+            elif present.any():
+                self._add_values(read(leaf, block)[present])
+        self.absent += _absent_count(leaf.shape or (), markers)
+
+    def add_untyped(self, markers: Markers) -> None:
+        """For a Masked that has no values."""
+        self.absent += _absent_count(markers[-1].shape or (), markers)
+
+    def _add_values(self, values: Array) -> None:
         kind = values.dtype.kind
         self.count += len(values)
         if kind == "O":
@@ -132,13 +155,13 @@ class _Totals:
         self.mean = self.mean + half_gap * new + half_gap * new
         self.std = math.hypot(self.std * math.sqrt(1 - new), std * math.sqrt(new), between)
 
-    def result(self, absent: int) -> Statistics:
+    def result(self) -> Statistics:
         # `item` would turn a time in nanoseconds into an integer.
         low, high = [
             x if x is None or x.dtype.kind in "Mm" else x.item() for x in (self.low, self.high)
         ]
         mean, std = (self.origin + self.mean, self.std) if self.merged else (None, None)
-        count, absent = self.count - self.none, absent + self.none
+        count, absent = self.count - self.none, self.absent + self.none
         return Statistics(count, low, mean, std, high, self.nan, self.inf, absent)
 
 

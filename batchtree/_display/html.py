@@ -10,8 +10,8 @@ import numpy as np
 from .._tree.protocol import Tree
 from .._tree.tracing import breaks_graph
 from .pictures import WIDTH, Chart, histogram, share_bar, thumbnails
-from .sampling import SAMPLE_SIZE, sample
-from .text import Row, batch_shape, extent, leaves_in, omission, outline
+from .sampling import SAMPLE_SIZE, leaves_in, sample
+from .text import Row, batch_shape, extent, omission, outline
 from .words import aligned, one_line, size_text, width_of
 
 _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
@@ -70,8 +70,9 @@ class _Page:
         chart = Chart("min", "<span></span>", "max")
         parts = ["<div>", self._line(_LABELS, 0, "size", chart, [], "bt-labels"), "</div>"]
         if root.marker:
-            name, array = f".{root.marker.name}", root.marker.leaf.value
-            own = replace(root, name=name, tree=array, children=[], omitted=0)
+            # The shape and the chart are those of the lengths, whichever way they are stored.
+            name = ".lengths" if root.marker.has_offsets else f".{root.marker.name}"
+            own = replace(root, name=name, tree=root.marker.leaf.value, children=[], omitted=0)
             parts.append(self._field(own, 0))
         parts.append(self._children(root, 0))
         if self.is_sampled:
@@ -234,9 +235,11 @@ height:8px;margin-right:calc(2ch - 8px);border:4px solid transparent;opacity:.6}
 align-items:center}
 .batchtree svg{fill:#3f8fdd}
 .batchtree .bt-Ragged svg{fill:#d98a1f}
+.batchtree .bt-Packed svg{fill:#2aa889}
 .batchtree .bt-Masked svg{fill:#9d72e0}
 .batchtree .bt-tag{border-radius:3px;padding:1px 4px}
 .batchtree .bt-Ragged .bt-tag{background:#d98a1f44}
+.batchtree .bt-Packed .bt-tag{background:#2aa88944}
 .batchtree .bt-Masked .bt-tag{background:#9d72e044}
 .batchtree .bt-images{display:flex;gap:8px;padding:2px 8px 0;text-align:center;font-size:10px}
 .batchtree .bt-images img{display:block;height:64px;width:auto;max-width:none;margin:0 auto;

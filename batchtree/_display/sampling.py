@@ -9,8 +9,10 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import dtypes
 from .._backends.dtypes import Array, Shape
+from .._tree.engine import flatten, raw_flatten
 from .._tree.kinds import Kind
-from .._tree.protocol import WrapperNode, kind_of, marker_of
+from .._tree.packed import PACKED
+from .._tree.protocol import Tree, WrapperNode, kind_of, marker_of
 from .words import brief, one_line
 
 
@@ -104,10 +106,14 @@ _PREVIEW_WIDTH = 40
 
 
 class Marker(NamedTuple):
-    """The `lengths` of a Ragged or the `valid` of a Masked."""
+    """The `lengths` of a Ragged, the `offsets` of a Packed or the `valid` of a Masked."""
 
     leaf: Leaf
     kind: Kind
+    #: The node's batch shape; None if the marker gives it none.
+    shape: Shape | None
+    #: What is wrong with the offsets, as far as a sample shows.
+    fault: str = ""
 
     @property
     def name(self) -> str:
@@ -116,19 +122,31 @@ class Marker(NamedTuple):
     @property
     def rank(self) -> int:
         """The number of batch axes. For a Ragged, the next axis runs along the lists."""
-        return len(self.leaf.shape or ())
+        return len(self.shape or ())
 
     @property
     def is_readable(self) -> bool:
         return not self.leaf.hidden and self.kind.accepts(self.leaf.dtype)
 
     @property
+    def has_offsets(self) -> bool:
+        """Whether the first axis of all that is below runs along the items, and not the rows."""
+        return self.kind is PACKED
+
+    @property
     def item_rank(self) -> int:
-        return self.rank + self.kind.holds_lists
+        return self.kind.item_rank(self.leaf.value)
 
     def fits(self, shape: Shape) -> bool:
-        is_deep_enough = len(shape) >= self.item_rank
-        return self.kind.keeps_rows and shape[: self.rank] == self.leaf.shape and is_deep_enough
+        has_rows = self.kind.keeps_rows and shape[: self.rank] == self.shape
+        return (has_rows or self.has_offsets) and len(shape) >= self.item_rank
+
+    def spans(self, rows: Array) -> tuple[Array, Array]:
+        """Where the lists of these rows start, and their lengths, read from the offsets."""
+        starts, stops = [read(self.leaf, (at,)).astype(np.int64) for at in (rows, rows + 1)]
+        if ((starts < 0) | (stops < starts) | (stops > read(self.leaf, (-1,)))).any():
+            raise ValueError("The offsets fall, in a place that their sample missed.")
+        return starts, stops - starts
 
 
 #: The markers around a leaf, from the outermost.
@@ -136,20 +154,84 @@ Markers: TypeAlias = tuple[Marker, ...]
 
 
 def examine_marker(node: WrapperNode) -> Marker:
-    marker = marker_of(node)
-    return Marker(examine(np.asarray(marker) if type(marker) is bool else marker), kind_of(node))
+    marker = _unread_marker(node)
+    if not marker.has_offsets or marker.leaf.shape is None:
+        return marker
+    try:
+        return marker._replace(fault=_offsets_fault(marker, node.values))
+    except Exception:  # Without its marker, the padding would show as values.
+        return marker._replace(fault="unreadable")
+
+
+def _unread_marker(node: WrapperNode) -> Marker:
+    kind, value = kind_of(node), marker_of(node)
+    leaf = examine(np.asarray(value) if type(value) is bool else value)
+    if kind.keeps_rows or leaf.shape is None:
+        return Marker(leaf, kind, leaf.shape)
+    try:
+        return Marker(leaf, kind, kind.batch_shape(value))
+    except Exception:
+        return Marker(leaf, kind, None)
+
+
+def _offsets_fault(marker: Marker, values: Tree) -> str:
+    if marker.shape is None:
+        return one_line(f"of shape {marker.leaf.shape}", 48)
+    if not marker.is_readable:
+        return ""
+    (rows,) = marker.shape
+    known = read(marker.leaf, (np.r_[0, _sample_positions(rows), rows],))
+    if known[0] != 0 or (known[1:] < known[:-1]).any():
+        return "do not rise from 0"
+    room = room_in(values)
+    return "" if room is None or int(known[-1]) <= room else f"overrun the {room:,} values"
+
+
+def leaves_in(tree: Tree) -> Iterator[Leaf]:
+    """Every leaf, markers included; none if the tree is one that optree refuses."""
+    try:
+        return map(examine, flatten(tree).leaves)
+    except Exception:
+        return iter(())
+
+
+def shapes_in(tree: Tree) -> list[Shape]:
+    """The shape of each leaf. A node whose leaves lack the rows gives its batch shape, if any."""
+
+    def hides_rows(part: Tree) -> bool:
+        return isinstance(part, WrapperNode) and not kind_of(part).keeps_rows
+
+    try:
+        flat = flatten(tree)
+        parts = flat.leaves if flat.plan.keeps_rows else raw_flatten(tree, hides_rows)[0]
+    except Exception:
+        return []
+    shapes = [_unread_marker(x).shape if hides_rows(x) else examine(x).shape or () for x in parts]
+    return [shape for shape in shapes if shape is not None]
+
+
+def room_in(values: Tree) -> int | None:
+    """How many items the values of a Packed have, padding included; None if that is unknown."""
+    sizes = [shape[0] for shape in shapes_in(values) if shape and type(shape[0]) is int]
+    return min(sizes, default=None)
 
 
 def obstacle(leaf: Leaf, markers: Markers) -> str:
     """Why the present values of a leaf cannot be read; empty if they can."""
-    if leaf.hidden:
-        return leaf.hidden
+    return leaf.hidden or marker_obstacle(leaf.shape or (), markers)
+
+
+def marker_obstacle(shape: Shape, markers: Markers) -> str:
+    """Why the markers cannot say which places of an array are present; empty if they can."""
     for marker in markers:
-        if not marker.is_readable:
+        if marker.fault or not marker.is_readable:
             return f"its `{marker.name}` cannot be read"
     for i, marker in enumerate(markers):
-        inside = [leaf, *[inner.leaf for inner in markers[i + 1 :]]]
-        if not all([marker.fits(part.shape or ()) for part in inside]):
+        inside = markers[i + 1 :]
+        # Offsets stand for all that is below them, and their rows have one axis.
+        lists = next((j for j, inner in enumerate(inside) if inner.has_offsets), len(inside))
+        shapes = [*[inner.shape or () for inner in inside], shape][: lists + 1]
+        if not all(map(marker.fits, shapes)) or (lists < len(inside) and marker.item_rank != 1):
             return f"does not fit its `{marker.name}`"
     return ""
 
@@ -166,10 +248,14 @@ def preview(leaf: Leaf, markers: Markers) -> str:
 
 
 def _pieces(leaf: Leaf, markers: Markers, at: tuple[int, ...]) -> Iterator[tuple[str, bool]]:
-    shape = leaf.shape or ()
-    size = shape[len(at)] if len(at) < len(shape) else None
-    for marker in markers:
+    shape = next((x.shape for x in markers if x.has_offsets), leaf.shape) or ()
+    first, size = 0, shape[len(at)] if len(at) < len(shape) else None
+    for i, marker in enumerate(markers):
         if marker.rank == len(at):
+            if marker.has_offsets:
+                first, size = [int(x[0]) for x in marker.spans(np.array(at))]
+                markers, at = markers[i + 1 :], ()
+                break
             held = read(marker.leaf, at)
             if marker.kind.holds_lists:
                 size = min(int(held), size or 0)
@@ -186,7 +272,7 @@ def _pieces(leaf: Leaf, markers: Markers, at: tuple[int, ...]) -> Iterator[tuple
     for i in range(size):
         if i:
             yield ", ", False
-        yield from _pieces(leaf, markers, (*at, i))
+        yield from _pieces(leaf, markers, (*at, first + i))
     yield "]", False
 
 
@@ -202,32 +288,44 @@ def sample(leaf: Leaf, markers: Markers) -> Sample:
     return Sample(read_flat(leaf, positions) if len(positions) else np.zeros(0), is_complete)
 
 
+def sample_marks(marker: Marker, markers: Markers) -> Sample:
+    """The lengths, or the flags, of a sample of the present rows."""
+    if not marker.has_offsets:
+        return sample(marker.leaf, markers)
+    rows, is_complete = present_positions(marker.shape or (), markers)
+    return Sample(marker.spans(rows)[1], is_complete)
+
+
 def present_positions(shape: Shape, markers: Markers) -> Sample:
     """A sample of the present places in an array of this shape, in row-major order."""
     positions, rank, is_complete = np.zeros(1, np.int64), 0, True
 
-    def descend(to: int, lengths: Array | None = None) -> None:
-        nonlocal positions, rank, is_complete
-        room = math.prod(shape[rank:to])
-        counts = np.full(len(positions), room) if lengths is None else lengths.clip(0, room)
+    def pick(starts: Array, counts: Array) -> None:
+        nonlocal positions, is_complete
         ends = np.cumsum(counts)
         total = int(counts.sum())
         picks = _sample_positions(total)
-        owners = np.searchsorted(ends, picks, "right")
-        positions = positions[owners] * room + picks - (ends - counts)[owners]
-        rank, is_complete = to, is_complete and total <= SAMPLE_SIZE
+        positions = picks + (starts - ends + counts)[np.searchsorted(ends, picks, "right")]
+        is_complete = is_complete and total <= SAMPLE_SIZE
+
+    def descend(to: Shape, lengths: Array | None = None) -> None:
+        nonlocal rank
+        room, rank = math.prod(to[rank:]), len(to)
+        counts = np.full(len(positions), room) if lengths is None else lengths.clip(0, room)
+        pick(positions * room, counts)
 
     for marker in markers:
         if marker.rank > rank:
-            descend(marker.rank)
+            descend(marker.shape or ())
         if not len(positions):
             break
-        held = read_flat(marker.leaf, positions)
-        if marker.kind.holds_lists:
-            descend(rank + 1, held.astype(np.int64))
+        if marker.has_offsets:
+            pick(*marker.spans(positions))
+        elif marker.kind.holds_lists:
+            descend(shape[: rank + 1], read_flat(marker.leaf, positions).astype(np.int64))
         else:
-            positions = positions[held]
-    descend(len(shape))
+            positions = positions[read_flat(marker.leaf, positions)]
+    descend(shape)
     return Sample(positions, is_complete)
 
 

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from .._backends.dtypes import Shape
-from .._tree.engine import flatten
 from .._tree.protocol import PUBLIC, BatchNode, StaticNode, Tree, WrapperNode
 from .._tree.tracing import breaks_graph
 from .sampling import (
@@ -19,9 +18,14 @@ from .sampling import (
     examine,
     examine_marker,
     is_random_key,
+    leaves_in,
+    marker_obstacle,
     obstacle,
     preview,
-    sample,
+    read,
+    room_in,
+    sample_marks,
+    shapes_in,
 )
 from .words import aligned, brief, counted, key_text, one_line, percent
 
@@ -44,7 +48,7 @@ class Row:
     note: str = ""
     #: The array, if its present values can be read.
     leaf: Leaf | None = None
-    #: For a Ragged or Masked, its own marker, and a sample of it if that can be read.
+    #: For a wrapper, its own marker, and a sample of its lengths or flags if that can be read.
     marker: Marker | None = None
     marks: Sample | None = None
     children: list["Row"] = field(default_factory=list)
@@ -161,16 +165,33 @@ def _fill_wrapper(row: Row, node: WrapperNode) -> None:
     if leaf.shape is None:
         row.note = f"{name}={brief(leaf.value)}"
         return
-    row.shape, row.library = brief_shape(leaf.shape), leaf.library
-    reason = obstacle(leaf, row.markers) or ("" if marker.is_readable else leaf.dtype)
-    row.marks = None if reason else sample(leaf, row.markers)
+    row.shape, row.library = "" if marker.shape is None else brief_shape(marker.shape), leaf.library
+    reason = marker.fault or leaf.hidden or marker_obstacle(marker.shape or (), row.markers)
+    reason = reason or ("" if marker.is_readable else leaf.dtype)
+    row.marks = None if reason else sample_marks(marker, row.markers)
     if row.marks is None:
         row.note = f"{name} <{reason}>"
     else:
         row.note = _lengths_note(row.marks) if marker.kind.holds_lists else _valid_note(row.marks)
+    if marker.has_offsets:
+        row.note += "" if row.marks is None else _items_note(node, row.marks, row.inner_markers)
+        return
     first = next(leaves_in(node.values), None)
     if marker.kind.holds_lists and first and len(first.shape or ()) > marker.rank:
         row.note += f", padded to {(first.shape or ())[marker.rank]}"
+
+
+def _items_note(node: WrapperNode, lengths: Sample, markers: Markers) -> str:
+    end = -1
+    for marker in markers:  # Lists in the padding of outer ones do not count.
+        end = int(read(marker.leaf, (end,))) if marker.has_offsets else end
+    if lengths.is_complete:
+        items = counted(int(lengths.values.sum()), "item")
+    else:  # Some may be in absent rows.
+        is_exact = all([marker.has_offsets for marker in markers])
+        items = ("" if is_exact else "at most ") + counted(end, "item")
+    room = room_in(node.values) or 0
+    return f", {items}, padded to {room:,}" if room > end else f", {items}"
 
 
 def _lengths_note(lengths: Sample) -> str:
@@ -194,19 +215,11 @@ def brief_shape(shape: Shape) -> str:
     return one_line(str(shape), 48)
 
 
-def leaves_in(tree: Tree) -> Iterator[Leaf]:
-    """Every leaf, markers included; none if the tree is one that optree refuses."""
-    try:
-        return map(examine, flatten(tree).leaves)
-    except Exception:
-        return iter(())
-
-
 def batch_shape(root: Row) -> Shape | None:
     """As `tree.shape`, for any leaves at all; None if there are none."""
     if root.marker is not None:
-        return root.marker.leaf.shape
-    shapes: list[Any] = [leaf.shape or () for leaf in leaves_in(root.tree)]
+        return root.marker.shape
+    shapes: list[Any] = shapes_in(root.tree)
     shared = []
     for sizes in zip(*shapes):
         # As text: to compare symbolic sizes would constrain them.
@@ -224,7 +237,7 @@ def extent(root: Row, shape: Shape | None) -> str:
         return f"of shape {brief_shape(shape)}"
     if root.marker:
         return "(one list)" if root.marker.kind.holds_lists else "(one record)"
-    has_rows = all([leaf.shape for leaf in leaves_in(root.tree)])
+    has_rows = all(shapes_in(root.tree))
     return "(one record: its fields differ in length)" if has_rows else "(one record)"
 
 

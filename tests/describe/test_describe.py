@@ -4,7 +4,6 @@ import gc
 import math
 import pickle
 import statistics
-import tracemalloc
 import weakref
 from collections import defaultdict
 from dataclasses import astuple
@@ -16,7 +15,9 @@ import pytest
 import torch
 
 import batchtree as bt
+from batchtree._describe import describe_pieces
 
+from ..display.helpers import list_schema, packed_forms, traced_peak, with_offsets
 from ..trees import LIBRARIES, Pair, cases, convert, random_schema, random_tree, rows_of
 
 
@@ -143,12 +144,7 @@ def test_a_large_leaf_is_read_whole_in_little_memory(tmp_path):
     mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2, 10**7))
     mapped[0, 1_234_567], mapped[1, 7_654_321], mapped[1, -1] = np.nan, 8, 99
     tree = bt.Ragged(mapped, [10**7, 10**7 - 1])
-    tracemalloc.start()
-    try:
-        field = bt.describe(tree)[""]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    field, peak = traced_peak(lambda: bt.describe(tree)[""])
     assert (field.count, field.nan, field.max) == (2 * 10**7 - 1, 1, 8)
     assert field.mean == pytest.approx(8 / (2 * 10**7 - 2))
     assert peak < mapped.nbytes / 10
@@ -202,3 +198,107 @@ def test_values_that_do_not_fit_their_lengths_are_refused():
         ValueError, match=r"'r' does not fit.*\(4,\), but `lengths` has shape \(2,\)"
     ):
         bt.describe(tree)
+
+
+def assert_same_figures(found, expected):
+    assert list(found) == list(expected)
+    for path, field in expected.items():
+        assert astuple(found[path]) == tuple(
+            pytest.approx(x, rel=1e-12) if isinstance(x, float) else x for x in astuple(field)
+        )
+
+
+@cases(40)
+@pytest.mark.usefixtures("any_block_size")
+def test_packed_lists_have_the_figures_of_padded_ones(library, seed):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, ("batch", {"x": list_schema(rng)}), (5,), library)
+    for form in packed_forms(tree):
+        assert_same_figures(bt.describe(form), bt.describe(tree))
+
+
+def test_absent_values_in_and_around_packed_lists():
+    items = bt.Batch(
+        xy=bt.Masked(np.ones((5, 2)), [True, False, False, False, False]),
+        never=bt.Masked(None, [False] * 5),
+    )
+    found = bt.describe(bt.Masked(bt.Packed(items, [0, 2, 4]), [True, False]))
+    counts = {path: (field.count, field.absent) for path, field in found.items()}
+    assert counts == {"never": (0, 3), "xy": (2, 4)}
+
+
+def test_packed_lists_are_never_padded(tmp_path):
+    size, rows = 2 * 10**7, 10**6
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (size,))
+    mapped[[0, 5, 1_234_567, -2, -1]] = 99, 8, np.nan, 2, 99
+    offsets = np.r_[0, 1, size - rows + 1 : size].astype(np.int32)  # The second list is giant.
+    tree = bt.Masked(bt.Packed(mapped, offsets), np.arange(rows) > 0)
+    field, peak = traced_peak(lambda: bt.describe(tree)[""])
+    assert (field.count, field.nan, field.max, field.absent) == (size - 2, 1, 8, 1)
+    assert field.mean == pytest.approx(10 / (size - 3))
+    assert peak < mapped.nbytes / 10
+
+
+@pytest.mark.parametrize(
+    ("offsets", "text"),
+    [
+        ([0, 3, 1], "falls from 3 to 1"),
+        ([1, 2, 3], "starts at 1"),
+        ([0, 2, 9], "holds 9, but there are 3 values"),
+        ([[0, 2, 3]], r"shape \(1, 3\)"),
+        (np.r_[0, 1, 0, np.full(10**6, 3)], "falls from 1 to 0"),
+    ],
+)
+def test_spoilt_offsets_are_refused(offsets, text):
+    with pytest.raises(ValueError, match=f"'p'.*{text}"):
+        bt.describe(with_offsets(np.array(offsets)))
+
+
+def test_traced_offsets_are_refused():
+    with pytest.raises(TypeError, match=r"'p' has none .*`offsets` cannot be read"):
+        jax.jit(lambda offsets: bt.describe(with_offsets(offsets)))(jnp.array([0, 1, 3]))
+
+
+@cases(24)
+def test_pieces_have_the_figures_of_their_cat(library, seed):
+    rng = np.random.default_rng(seed)
+    schema = ("batch", {"x": list_schema(rng), "y": random_schema(rng)})
+    trees = [random_tree(rng, schema, (rows,), library) for rows in rng.permutation([0, 1, 4])]
+    pieces = [packed_forms(tree)[i] for i, tree in enumerate(trees)]
+    assert_same_figures(describe_pieces(iter(pieces)), bt.describe(bt.cat(trees)))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [1e9 + np.arange(300) / 4, 2**62 - np.arange(300), np.array([1.7e308, -1.7e308, 1e308])],
+)
+def test_pieces_are_merged_stably(values):
+    assert_figures(describe_pieces(values[:, None])[""], values.tolist())
+
+
+def test_a_piece_is_dropped_before_the_next_is_made():
+    made = []
+
+    def piece(i):
+        assert all(alive() is None for alive in made)
+        values = np.full(3, i)
+        made.append(weakref.ref(values))
+        return bt.Batch(p=bt.Packed(values, [0, 2]))
+
+    assert astuple(describe_pieces(map(piece, range(3)))["p"])[:3] == (6, 0, 1)
+    assert not describe_pieces([])
+
+
+@pytest.mark.parametrize(
+    ("later", "text"),
+    [
+        ({"x": bt.pad([[1]])}, "'x' is int64 .* but lists of int64"),
+        ({"x": [0.5]}, "'x' is int64 .* but float64"),
+        ({"x": np.ones((1, 2), int)}, r"'x' .* shape \(\) .* shape \(2,\)"),
+        ({"x": bt.Masked(None, [False])}, "'x' is int64 .* but None"),
+        ({"x": [1], "y": [1]}, "'y' is missing in the first"),
+    ],
+)
+def test_pieces_of_different_specs_are_refused(later, text):
+    with pytest.raises(ValueError, match=text):
+        describe_pieces([{"x": [1]}, later])

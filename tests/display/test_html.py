@@ -14,6 +14,7 @@ from matplotlib.image import imread
 import batchtree as bt
 
 from ..trees import LIBRARIES, cases, convert, random_schema, random_tree
+from .helpers import list_schema, packed_forms
 
 TAGS = "div style span details summary svg path img table thead tbody tr th td"
 ATTRIBUTES = "class style open title role aria-label width height d fill opacity alt src"
@@ -64,6 +65,8 @@ def test_text_stays_text(text):
     odd = type(text, (), {"__repr__": lambda self: text})()
     tree = bt.record({text: [text]}, static=bt.Static(text), odd=odd)
     assert sum(text in shown for shown in Page(tree).texts) == 5
+    lists = bt.Packed(bt.Batch({text: [text]}), [0, 1])
+    assert sum(text in shown for shown in Page(lists).texts) == 2
     assert text in Page(bt.describe(tree)).texts
     assert {text, f"{text!r} vs 'x'"} <= set(Page(bt.diff({text: [text]}, {text: ["x"]})).texts)
 
@@ -109,6 +112,25 @@ def test_histograms_of_lengths_and_of_present_values():
 )
 def test_histograms_of_extreme_values(ends):
     assert Page(bt.Batch(x=ends[[0, 0, 1]])).bars == [[16, 8]]
+
+
+@cases(24)
+def test_packed_lists_have_the_pictures_of_padded_ones(library, seed):
+    rng = np.random.default_rng(seed)
+    images = ("array", "uint8", (8, 8, 3)) if seed % 2 else None
+    tree = random_tree(rng, list_schema(rng, images), (4,), library)
+    expected = Page(tree)
+    for page in map(Page, packed_forms(tree)):
+        assert page.bars == expected.bars
+        np.testing.assert_array_equal(page.images, expected.images)
+        assert "NaN" not in "".join(page.texts)
+
+
+def test_a_sample_spans_mapped_packed_lists_but_not_their_padding(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (2**29,))
+    mapped[2**28 - 2**21 : 2**28], mapped[2**28 : 2**28 + 2**22] = 7, 9
+    texts = Page(bt.Packed(mapped, [0, 1, 2**28])).texts
+    assert {".lengths", "0*", "7*"} <= set(texts)
 
 
 def test_nan_and_inf_are_flagged():

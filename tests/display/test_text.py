@@ -5,7 +5,6 @@ import pprint
 import re
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import jax
@@ -18,6 +17,7 @@ from IPython.lib.pretty import pretty
 import batchtree as bt
 
 from ..trees import LIBRARIES, Pair, cases, convert, plain, random_schema, random_tree
+from .helpers import list_schema, packed_forms, traced_peak, with_offsets
 
 
 def both(tree):
@@ -103,6 +103,74 @@ def test_the_values_are_the_first_present_ones(library, seed):
     assert shown == expected or shown.endswith("...")
 
 
+def test_the_layout_of_packed_lists():
+    words = bt.Packed(np.array([1, 2, 3, 99, 99]), [0, 1, 3, 4])
+    b = bt.Batch(
+        id=np.arange(2),
+        pages=bt.Packed(bt.Batch(words=words), [0, 0, 2]),
+        tags=bt.Masked(bt.Packed(np.array([99, 99, 5]), [0, 2, 3]), [False, True]),
+    )
+    assert both(b).splitlines() == [
+        "Batch of shape (2,)",
+        "  id           int64   (2,)  numpy  [0, 1]",
+        "  pages        Packed  (2,)  numpy  lengths 0 to 2, 2 items, padded to 3",
+        "    words      Packed  (3,)  numpy  lengths 1 to 2, 3 items, padded to 5",
+        "      .values  int64   (5,)  numpy  [[], [[1], [2, 3]]]",
+        "  tags         Masked  (2,)  numpy  1 of 2 present (50%)",
+        "    .values    Packed  (2,)  numpy  length 1, 1 item",
+        "      .values  int64   (3,)  numpy  [--, [5]]",
+    ]
+    assert both(words[:0]).startswith("Packed of shape (0,): no lists, 0 items\n")
+    assert both(bt.record(x=np.ones(4), words=words)).startswith("Batch (one record: its fields")
+
+
+@cases(40)
+def test_packed_lists_read_as_padded_ones_do(library, seed):
+    def notes(tree):
+        text = re.sub(r", \d+ items?|, padded to \d+", "", both(tree))
+        return [re.split(r"  +", line)[-1] for line in text.splitlines()]
+
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, ("batch", {"x": list_schema(rng)}), (4,), library)
+    assert [notes(form) for form in packed_forms(tree)] == [notes(tree)] * 3
+
+
+def test_the_items_of_many_lists_are_counted():
+    lists = bt.Packed(np.ones(300_001), np.arange(100_001) * 3)
+    assert "length 3 in a sample, 300,000 items, padded to 300,001" in both(lists)
+    assert "sample, 270,000 items, padded" in both(bt.Packed(lists, [0, 90_000]))
+    assert "at most 300,000 items" in both(bt.Masked(lists, np.arange(100_000) > 9))
+
+
+SPOILT_OFFSETS = {
+    "offsets <do not rise from 0>": [np.array([0, 3, 1]), np.array([1, 2, 3]), np.uint8([0, 3, 2])],
+    "offsets <overrun the 3 values>": [np.array([0, 2, 4]), torch.tensor([0, 2, 2**62])],
+    "offsets <of shape (": [np.array([[0, 2, 3]]), np.array(3), np.zeros(0, int)],
+    "offsets <float64>": [np.array([0.0, 2, 3])],
+    "offsets <no values>": [
+        torch.ones(3, dtype=torch.int64, device="meta"),
+        jax.ShapeDtypeStruct((3,), jnp.int32),
+    ],
+    "offsets=": [None, 3, "text", (0, 2, 3), {"a": 1}],
+}
+
+
+@pytest.mark.parametrize("note", SPOILT_OFFSETS)
+def test_spoilt_offsets_hide_the_values(note):
+    for offsets in SPOILT_OFFSETS[note]:
+        tree = with_offsets(offsets)
+        for shown in (tree, tree.p):
+            assert note in both(shown)
+            assert last_cell(shown) == "<its `offsets` cannot be read>"
+            assert "777" not in shown._repr_html_()
+            assert "one record" not in repr(shown)
+
+
+def test_a_fall_that_the_sample_misses_is_not_shown_as_a_list():
+    text = repr(with_offsets(np.r_[0, 2, 1, np.full(10**6, 3)]))
+    assert text.endswith("<unreadable>")
+
+
 def test_the_lengths_of_padding_do_not_count():
     inner = bt.Ragged(np.ones((1, 2, 9)), [[2, 9]])
     assert "length 2, padded to 9" in both(bt.Ragged(inner, [1]))
@@ -140,6 +208,10 @@ def huge_ragged():
     return bt.tree_map(lambda x: many_rows(x[0], *x.shape[1:]), small)
 
 
+def many_lists():
+    return bt.Packed(many_rows(1.0), np.arange(0, 10**8 + 1, 10, dtype=np.int32))
+
+
 LARGE = {
     "wide": lambda: bt.Batch({f"f{i}": np.ones(2) for i in range(10_000)}),
     "bushy": lambda: bt.Batch({f"g{i}": {f"f{j}": [1] for j in range(100)} for i in range(100)}),
@@ -149,6 +221,9 @@ LARGE = {
     "expanded": lambda: bt.Batch(x=torch.ones(1, dtype=torch.bfloat16).expand(10**6, 10**6)),
     "no columns": lambda: bt.Batch(x=np.zeros((10**12, 0))),
     "ragged": huge_ragged,
+    "many lists": many_lists,
+    "one giant list": lambda: bt.Packed(np.broadcast_to(1.0, (10**12,)), [0, 10**12 - 1]),
+    "lists of lists": lambda: bt.Packed(many_lists(), [0, 0, 10**7]),
     "all absent": lambda: bt.Masked(many_rows(1.0), many_rows(False)),
     "big images": lambda: bt.Batch(x=np.broadcast_to(np.uint8(9), (99, 9999, 9999, 3))),
     "strings": lambda: bt.record(
@@ -163,12 +238,7 @@ LARGE = {
 def test_output_and_memory_are_bounded(name):
     tree = LARGE[name]()
     both(bt.Batch(x=torch.ones(1)))  # Lazy imports are not the tree's cost.
-    tracemalloc.start()
-    try:
-        text, html = both(tree), tree._repr_html_()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    (text, html), peak = traced_peak(lambda: (both(tree), tree._repr_html_()))
     assert peak < 8e6
     assert len(text.splitlines()) <= 150
     assert max(map(len, text.splitlines())) <= 130
@@ -215,6 +285,17 @@ def test_tracers(name):
     transform(lambda b: (seen.append(both(b)), b.x)[1])(small(library))
     assert seen[0].count("<traced>") == 3
     assert "padded to 2" in seen[0]
+
+
+@pytest.mark.parametrize("name", TRACERS)
+def test_traced_packed_lists(name):
+    library, transform = TRACERS[name]
+    tree, seen = bt.to_packed(small(library)), []
+    if "vmap" in name:
+        tree = bt.tree_map(lambda x: x[None], tree)
+    transform(lambda b: (seen.append(both(b)), b.x)[1])(tree)
+    assert seen[0].startswith("Batch of shape (2,)")
+    assert seen[0].count("<traced>") == 3
 
 
 def test_a_concrete_tree_inside_jit_shows_its_values():
@@ -304,6 +385,7 @@ def test_odd_leaves(name):
     assert both(bt.tree_map(lambda _: make(), bt.Batch(x=[1]))).endswith(expected)
     # Here the lengths are replaced as well.
     assert both(bt.tree_map(lambda _: make(), small("numpy"))).startswith("Batch")
+    assert both(bt.tree_map(lambda _: make(), bt.to_packed(small("numpy")))).startswith("Batch")
 
 
 def test_a_leaf_that_raises_on_any_question():
