@@ -73,6 +73,50 @@ def generated_trees_are_broadcast_exactly(rank, size):
         assert bt.tree_flatten(out)[1] == bt.tree_flatten(tree)[1]
 
 
+def packed_rows(rank):
+    """Ranks 0, 1 and 2 have two rows, none and three."""
+    rows = [
+        {"ids": [rank, 7, 8], "pages": [[{"x": 0.5}, {"x": 1.5}], []], "tags": ["a"]},
+        {"ids": [], "pages": [[{"x": None}]], "tags": None},
+        {"ids": [9], "pages": [], "tags": ["b", "c"]},
+    ]
+    count = (2, 0, 3)[rank]
+    return rows[:count], bt.to_packed(bt.collate(rows)[:count], length=8 + rank)
+
+
+@check
+def packed_lists_are_gathered_broadcast_and_sharded(rank, size):
+    everything = [row for i in range(size) for row in packed_rows(i)[0]]
+    own = packed_rows(rank)[1]
+    own = bt.update(own, ids=bt.to_torch(own.ids))
+    whole = all_gather(own)
+    assert bt.to_list(whole) == everything
+    assert {type(x) for x in (whole.ids, whole.pages.values, whole.tags.values)} == {bt.Packed}
+    assert len(whole.ids.values) == sum(len(row["ids"]) for row in everything)
+    share = np.array_split(np.arange(len(everything)), size)[rank]
+    assert bt.to_list(shard(whole)) == [everything[i] for i in share]
+    assert snapshot(all_gather(shard(whole))) == snapshot(whole)
+    assert bt.to_list(all_gather(own[:0])) == []
+    mixed = all_gather(bt.repad(own) if rank == 0 else own)
+    assert bt.to_list(mixed) == everything
+    assert type(mixed.ids) is bt.Packed
+    for src in range(size):
+        tree = packed_rows(src)[1]
+        assert snapshot(broadcast(tree if rank == src else None, src)) == snapshot(tree)
+
+
+@check
+def generated_trees_travel_packed(rank, size):
+    for seed, library in CASES:
+        trees = [generated(seed, library, i) for i in range(size)]
+        packed = [bt.to_packed(tree, length=200 if seed % 2 else None) for tree in trees]
+        out = all_gather(packed[rank])
+        assert bt.tree_flatten(out)[1] == bt.tree_flatten(packed[rank])[1]
+        expected = [row for tree in trees for row in rows_of(tree)]
+        assert listed(rows_of(bt.repad(out))) == listed(expected)
+        assert snapshot(broadcast(packed[rank], seed % size)) == snapshot(packed[seed % size])
+
+
 def unusual_leaves(rank):
     x = np.arange(12).reshape(3, 4) + rank
     t = torch.from_numpy(x)
