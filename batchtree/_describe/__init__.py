@@ -141,7 +141,7 @@ def _require_readable(leaf: Leaf, markers: Markers, path: Path) -> None:
     shapes = ", ".join([f"`{marker.name}` has shape {marker.leaf.shape}" for marker in markers])
     raise ValueError(
         f"{show(path)} {reason}: it has shape {leaf.shape}, but {shapes}. Keep the leading axes "
-        "when you map over a Ragged or Masked."
+        "when you map over a Ragged, Packed or Masked."
     )
 
 

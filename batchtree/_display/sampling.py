@@ -199,7 +199,8 @@ def shapes_in(tree: Tree) -> list[Shape]:
     """The shape of each leaf. A node whose leaves lack the rows gives its batch shape, if any."""
 
     def hides_rows(part: Tree) -> bool:
-        return isinstance(part, WrapperNode) and not kind_of(part).keeps_rows
+        # `isinstance` would ask the leaf for its class, and a dead proxy raises.
+        return issubclass(type(part), WrapperNode) and not kind_of(part).keeps_rows
 
     try:
         flat = flatten(tree)

@@ -5,6 +5,7 @@ import pprint
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import jax
@@ -396,6 +397,14 @@ def test_a_leaf_that_raises_on_any_question():
     tree = bt.tree_map(lambda _: Hostile(), small("numpy"))
     assert "Hostile" in repr(tree)
     assert "Hostile" in tree._repr_html_()
+
+
+def test_a_leaf_that_cannot_say_its_class():
+    owner = Unprintable()
+    proxy = weakref.proxy(owner)
+    tree = bt.tree_map(lambda _: proxy, bt.Batch(x=[1]))
+    del owner
+    assert repr(tree).startswith("Batch")
 
 
 def test_an_object_that_prints_its_tree():
