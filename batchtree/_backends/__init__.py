@@ -165,14 +165,15 @@ def as_array(leaf: Any) -> Array:
 
 
 def shape_of(leaf: Any) -> Shape:
-    shape = getattr(leaf, "shape", None)
+    # torch.compile cannot look for an attribute of a float that varies between calls.
+    shape = None if type(leaf) is float else getattr(leaf, "shape", None)
     # A class, such as np.float32, has the attributes of its instances.
     return tuple(shape) if isinstance(shape, tuple) and not isinstance(leaf, type) else ()
 
 
 def rank_of(leaf: Any) -> int:
     # Compare this with 0: torch.compile cannot take `not shape` when a size is symbolic.
-    shape = getattr(leaf, "shape", None)
+    shape = None if type(leaf) is float else getattr(leaf, "shape", None)
     return len(shape) if isinstance(shape, tuple) and not isinstance(leaf, type) else 0
 
 

@@ -20,6 +20,7 @@ SYMBOLS = (torch.SymInt, torch.SymFloat)
 as_tensor = torch.as_tensor
 clip = torch.clamp
 is_compiling = torch.compiler.is_dynamo_compiling
+warn_while_compiling = private.warn_while_compiling
 
 _NAMES = {
     dtype: str(dtype).removeprefix("torch.")

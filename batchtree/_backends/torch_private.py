@@ -6,6 +6,7 @@ so that eager work goes on.
 
 import contextlib
 import operator
+import warnings
 from typing import Any
 
 import torch
@@ -60,3 +61,13 @@ def is_in_forward_mode() -> bool:
 
 def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
+
+
+def warn_while_compiling(message: str) -> bool:
+    """torch.compile cannot trace a warning, but it runs this function, once, as it traces."""
+    warnings.warn(message, stacklevel=2)
+    return True
+
+
+# What `torch.compiler.assume_constant_result` does, without its slow import of the compiler.
+vars(warn_while_compiling)["_dynamo_marked_constant"] = True

@@ -70,7 +70,8 @@ _COMPARABLE = (str, bytes, Number, datetime.date, datetime.time, datetime.timede
 
 ONE_BOOL = (
     "If it comes from `==` or `!=` between two nodes, that gives one bool for the whole of them. "
-    "To compare item by item, use bt.apply(operator.eq, a, b)."
+    "To compare item by item, use bt.apply(operator.eq, a, b). Under torch.compile, a number that "
+    "varies between calls gives one bool too: make it a tensor."
 )
 
 

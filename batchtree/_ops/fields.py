@@ -89,10 +89,13 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     if isinstance(data, BatchNode):  # Its keys are literal.
         given = {(key,): value for key, value in given.items()}
     edits = _Edits(tree)
+    packed = (
+        () if flat.plan.keeps_rows else {at.path for at in places_of(flat) if at.marks is PACKED}
+    )
     for path, value in [*given.items(), *fields.items()]:
         keys = edits.keys_for(path)
         value = as_tree(value, keys)
-        if rows is not None:
+        if rows is not None and not is_under(keys[:-1], packed):  # A Packed checks its own.
             _require_rows(value, rows, keys)
         edits.pending[keys] = value
     tree = edits.applied()

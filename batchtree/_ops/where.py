@@ -97,13 +97,19 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         warn(f"`condition` is the single value {condition}. {ONE_BOOL}")
     if not isinstance(condition, Node) and not backends.is_array(condition):
         condition = backends.to_library_of(condition, leaf_for_markers(tuple(sides)))
-    for side in sides:
-        is_padded = isinstance(side, RaggedNode) and is_leaf(condition)
-        if is_padded and shape_of(condition) == RAGGED.item_shape(side):
-            condition = RAGGED.make(condition, side.lengths)
+    condition = _as_lists_if_padded(condition, sides)
     if isinstance(condition, WrapperNode):
         return ignoring_padding(lambda trees: _by_item(trees, (), None, []), [condition, *sides])
     return ignoring_padding(lambda trees: _by_row(condition, trees, (), []), sides)
+
+
+def _as_lists_if_padded(condition: Any, sides: list[Tree]) -> Any:
+    """A mask of the sides' padded shape chooses by item, as their lengths lack its last axis."""
+    raggeds = [side for side in sides if isinstance(side, RaggedNode)]
+    if not (raggeds and is_leaf(condition)):
+        return condition
+    is_padded = all([RAGGED.item_shape(r) == shape_of(condition) for r in raggeds])
+    return RAGGED.make(condition, raggeds[0].lengths) if is_padded else condition
 
 
 def _by_item(trees: list[Tree], path: Path, present: Array | None, list_axes: list[int]) -> Tree:

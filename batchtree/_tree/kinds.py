@@ -110,7 +110,7 @@ class Kind:
 
     def is_untyped(self, node: Any) -> bool:
         """Whether the node comes from empty lists or None alone, so its item type is a guess."""
-        raise NotImplementedError
+        return False
 
     def require_known_types(self, nodes: Sequence[Any], path: Path) -> None:
         """Raise if a tracer hides whether a node is untyped, and a value could depend on it."""

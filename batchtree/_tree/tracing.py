@@ -72,8 +72,9 @@ def breaks_graph(fn: Callable[P, R]) -> Callable[P, R]:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """A warning at the user's own line. torch.compile cannot trace one, so there it is left out."""
+    """A warning at the user's own line. Under torch.compile it comes when the graph is made."""
     if backends.is_compiling():
+        backends.TORCH.warn_while_compiling(message)
         return
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("batchtree."):

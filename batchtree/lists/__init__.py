@@ -66,6 +66,7 @@ from ._arguments import (
     refuse_inner_lists,
     require_shape,
     room_of,
+    shows_no_items,
     wide_lengths,
 )
 
@@ -101,7 +102,7 @@ def concat(parts: Iterable[Any]) -> Any:
         if isinstance(given[i], list) and is_leaf(tree) and is_numeric(tree):
             tree = backends.to_library_of(_as_literal(tree, model), like)
         if not isinstance(tree, LISTS):
-            trees[i] = all_present(tree, batch, f"Part {i}")
+            trees[i] = all_present(tree, batch, i)
     if any([isinstance(tree, PackedNode) for tree in trees]):
         return _packed.end_to_end(trees, _name_part)
     nodes = with_one_batch_shape(trees, ())
@@ -216,7 +217,7 @@ def take(r: Ragged | Packed, idx: Any, *, empty: Any = None) -> Any:
     node = require_lists(r, "take")
     if idx is None:
         raise TypeError("`idx` must hold integers, got None.")
-    if kind_of(node).is_untyped(node) and isinstance(empty, (str, bytes)):
+    if shows_no_items(node) and isinstance(empty, (str, bytes)):
         node = rewrap(node, np.empty(node.values.shape, object), marker_of(node))
     if isinstance(node, PackedNode) or isinstance(idx, PackedNode):
         return _take_packed(node, idx, empty)
@@ -279,7 +280,7 @@ def sort(r: Ragged | Packed, by: Any = None, *, descending: bool = False) -> Any
     node, path = require_lists(r, "sort"), ()
     node = _packed.as_packed(node, "sort") if isinstance(node, PackedNode) else node
     keyed, kind = node, kind_of(node)
-    if isinstance(by, (str, tuple)) and not kind.is_untyped(node):
+    if isinstance(by, (str, tuple)) and not shows_no_items(node):
         path = resolve(node, by)  # type: ignore[assignment]
         keyed = read_keys(node, path)
     elif isinstance(by, PackedNode) or (isinstance(by, RaggedNode) and kind is PACKED):
@@ -382,9 +383,10 @@ def cumsum(r: _Lists, *, discount: Any = 1, reverse: bool = False) -> _Lists:
         earlier = _steps(node, lengths)
         if reverse:
             earlier = by_owner(lengths, owners_of(node.offsets, size_of(node))) - 1 - earlier
-    elif reverse and (backends.is_array(discount) or not -1 <= discount <= 1):
+    elif backends.is_array(discount) or not -1 <= discount <= 1:
         # Its powers may overflow, and infinity times the padding is NaN.
-        earlier = lengths[..., None] - 1 - _steps(node, lengths)
+        steps, last = _steps(node, lengths), lengths[..., None] - 1
+        earlier = last - steps if reverse else steps * (steps <= last)
     paired, axis, sums = Paired([node]), kind_of(node).item_rank(marker_of(node)) - 1, []
     for n, (leaf, present) in enumerate(zip(paired.operands[0], paired.present or ())):
         items, path = keep_present(leaf, present), paired.path(n)
@@ -406,7 +408,7 @@ def flatten(r: _Lists) -> _Lists:
     while isinstance(inner, MaskedNode):
         inner, present = inner.values, present_in(inner, present)
     axis, batch = present.ndim - 1, shape_of(present)[:-1]
-    if inner is None or kind_of(node).is_untyped(node):  # It has no inner lists to show.
+    if inner is None or shows_no_items(node):
         no_items = backends.of(present).full((*batch, 0), None, present, "float64")
         if isinstance(node, PackedNode):
             return cast(_Lists, rewrap(node, no_items, node.offsets * 0))

@@ -36,27 +36,34 @@ def room_of(node: Any) -> int:
     return max_len(node) if isinstance(node, RaggedNode) else size_of(node)
 
 
-def refuse_inner_lists(tree: Tree, rank: int, name: str) -> None:
+def shows_no_items(node: Any) -> bool:
+    """Whether the lists are all empty, and so may stand for lists of records, or of lists."""
+    return kind_of(node).is_untyped(node) or (is_leaf(node.values) and room_of(node) == 0)
+
+
+def refuse_inner_lists(tree: Tree, rank: int, function: str) -> None:
     """Raise if what stands for plain values is optional lists, or a record of lists."""
     for place, marker in placed_leaves(tree):
         kind = place.marks
         if kind is not None and kind.holds_lists and len(kind.batch_shape(marker)) == rank:
             if place.path:
                 raise TypeError(
-                    f"{name} holds lists in {show(place.path)}. Pass each such field on its own."
+                    f"{function} got a record with lists in {show(place.path)}. Pass each such "
+                    "field on its own."
                 )
-            require_lists(tree, name)
+            require_lists(tree, function)
 
 
-def all_present(tree: Tree, batch: Shape | None, name: str) -> Any:
+def all_present(tree: Tree, batch: Shape | None, i: int) -> Any:
     """Plain values as full lists. With no `batch` to go by, there is one batch axis."""
     flat = engine.flatten(tree)
     rank, lead = 1 if batch is None else len(batch), shared_shape(tree)
-    refuse_inner_lists(tree, rank, name)
+    name = f"Part {i}"
+    refuse_inner_lists(tree, rank, "concat")
     if is_leaf(tree) and len(lead) <= rank and lead != batch:
         raise ValueError(
             f"{name} has shape {lead}, with no row for each list. To add the same items to all of "
-            "them, pass bt.pad(np.array(items))."
+            "them, pass bt.pad(np.array([first, second]))."
         )
     if len(lead) <= rank or (batch is not None and lead[:rank] != batch):
         shapes = [(at.path, shape) for at, shape in zip(places_of(flat), shapes_of(flat))]

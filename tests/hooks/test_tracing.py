@@ -1,6 +1,7 @@
 """Nodes as the inputs, outputs and state of torch's and JAX's transforms."""
 
 import io
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -397,3 +398,34 @@ def test_recording_a_graph_leaves_other_threads_eager():
         return x + 1
 
     assert make_fx(recorded)(torch.ones(1))(torch.ones(1)).tolist() == [2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda r, x: bt.lists.cumsum(r, discount=x * 0.95, reverse=True),
+        lambda r, x: bt.where(r > 1, x, r),
+        lambda r, x: bt.set_rows(r.values, 0, x),
+        lambda r, x: bt.lists.concat([r, r]) * x,
+        lambda r, x: bt.lists.take(r, 0, empty=x),
+    ],
+)
+def test_a_float_may_vary_between_compiled_calls(call, compiler):
+    r = bt.to_torch(bt.pad([[1.0, 2.0, 3.0], [4.0], []]))
+    compiled = compiler(call, fullgraph=True, dynamic=True, backend="eager")
+    assert [bt.allclose(compiled(r, x), call(r, x)) for x in (0.5, 0.25)] == [True, True]
+
+
+def test_a_comparison_that_the_compiler_folds_into_one_bool_warns(compiler):
+    def loss(nll, labels, ignored):
+        return bt.reduce(nll * (labels != ignored), "sum")
+
+    nll, labels = bt.to_torch((bt.pad([[5.0, 1.0], [1.0]]), bt.pad([[-100, 7], [9]])))
+    compiled = compiler(loss, fullgraph=True, dynamic=True, backend="eager")
+    assert compiled(nll, labels, torch.tensor(-100)).tolist() == [1, 1]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = compiled(nll, labels, -100)
+    has_warned = any("make it a tensor" in str(warning.message) for warning in caught)
+    assert has_warned == (result.tolist() != [1, 1])  # A later torch may ask the node after all.

@@ -341,8 +341,8 @@ ERRORS = [
     ),
     (
         lambda: bt.lists.filter(bt.Batch(t=N), N > 0),
-        ValueError,
-        "the Ragged at 't'.*pass one Ragged",
+        TypeError,
+        "lists in 't'. Pass each such field on its own",
     ),
     (lambda: bt.lists.find(True), TypeError, r"operator\.eq"),
     (lambda: bt.lists.slice(N, [1, 2, 3]), ValueError, r"`start` has shape \(3,\).*\(2,\)"),
@@ -382,7 +382,7 @@ ERRORS = [
     (lambda: bt.lists.concat([]), ValueError, "at least one"),
     (lambda: bt.lists.cumsum(bt.pad([["a"]])), TypeError, "has no sum"),
     (lambda: bt.lists.cumsum(N, discount=np.ones(2)), TypeError, "one real number"),
-    (lambda: bt.lists.cumsum(bt.repad(N, length=5000), discount=2.0), ValueError, "overflow"),
+    (lambda: bt.lists.cumsum(bt.pad([[1] * 5000]), discount=2.0), ValueError, "overflow"),
     (lambda: bt.lists.flatten(N), TypeError, "lists of lists"),
 ]
 
@@ -436,3 +436,38 @@ def test_many_lists_sort_exactly_where_keys_are_nearly_equal(dtype, descending):
     by = bt.Ragged(rng.choice(pool, (40, 128)), rng.integers(129, size=40))
     order = bt.lists.sort(bt.lists.positions(by), by, descending=descending)
     assert rows_of(order) == [sorted_by(range(len(x)), x, descending) for x in listed(rows_of(by))]
+
+
+def test_python_numbers_take_the_dtype_of_the_lists_that_they_join(array):
+    r = bt.pad([array([1, 2], "float32"), array([3], "float32")])
+    joined = bt.lists.concat([r, [[0.5], [0.25]]])
+    assert (rows_of(joined), host(joined.values).dtype) == ([[1, 2, 0.5], [3, 0.25]], "float32")
+    with pytest.raises(ValueError, match="holds 300, which uint8 cannot"):
+        bt.lists.concat([bt.pad([array([1], "uint8")]), [[300]]])
+
+
+def test_positions_go_with_the_values_not_the_lengths():
+    r = bt.Ragged(torch.ones(2, 2), np.array([2, 1]))
+    assert rows_of((r > 0) & (bt.lists.positions(r) > 0)) == [[False, True], [False]]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_growing_discount_does_not_meet_the_padding(array, reverse):
+    r = bt.repad(bt.pad([array([1, 1], "float32"), array([4], "float32")]), length=200)
+    for discount in (2.0, array(2, "float32")):
+        sums = bt.lists.cumsum(r, discount=discount, reverse=reverse)
+        assert rows_of(sums) == [[3, 1] if reverse else [1, 3], [4]]
+
+
+def test_lists_that_are_all_empty_serve_as_flags_and_as_text():
+    empty = bt.collate([[], []])
+    assert rows_of(~empty | (empty & empty)) == [[], []]
+    assert bt.lists.take(empty, 0, empty="").tolist() == ["", ""]
+    with pytest.raises(
+        KeyError, match="all empty show none, unless they were collated with a spec"
+    ):
+        empty["score"]
+
+
+def test_take_fills_an_empty_list_where_no_item_has_a_value():
+    assert rows_of(bt.lists.take(bt.collate([[], [None]]), 0, empty=-1)) == [-1, None]

@@ -204,3 +204,33 @@ def test_axes_that_cannot_be_reduced_are_refused():
             bt.reduce(b, op, axis=axis)
     with pytest.raises(ValueError, match="empty list"):
         bt.reduce(b.t[1:], "std", axis=(0, 1))
+
+
+@pytest.mark.parametrize("op", ["max", "min", "first", "last"])
+def test_empty_reaches_a_lone_field_of_any_dtype(op, array):
+    flags = bt.pad([array([False]), array([], bool)])
+    assert bt.reduce(flags, op, empty=1).tolist() == [False, True]
+    with pytest.raises(ValueError, match="does not fit"):
+        bt.reduce(flags, op, empty=-1)
+
+
+def test_empty_reaches_lone_text_and_is_no_date():
+    assert bt.reduce(bt.pad([["a"], []]), "last", empty=-1).tolist() == ["a", -1]
+    dates = np.array(["2020-01-01"], "M8[D]")
+    with pytest.raises(ValueError, match="needs dtype datetime64"):
+        bt.reduce(bt.pad([dates, dates[:0]]), "last", empty=0)
+
+
+@pytest.mark.parametrize(("op", "expected"), [("sum", 0), ("any", 0), ("all", 1), ("mean", -1)])
+def test_a_field_that_no_row_has_reduces_as_a_typed_one_does(op, expected):
+    untyped, typed = bt.collate([{"x": None}] * 2), bt.collate([{"x": 1.0}, {}, {}])[1:]
+    assert [float(bt.reduce(b, op, axis=0, empty=-1).x) for b in (untyped, typed)] == [expected] * 2
+
+
+def test_a_long_float32_sum_does_not_drift_along_an_inner_axis(array):
+    pixels = bt.Ragged(array(np.full((4, 250_000, 3), 0.8), "float32"), array([250_000] * 4))
+    for lists in (pixels, bt.to_packed(pixels)):
+        mean = bt.reduce(lists, "mean", axis=(0, 1))
+        np.testing.assert_allclose(
+            np.asarray(mean), 0.8, 2e-3 if "jax" in str(type(mean)) else 1e-5
+        )

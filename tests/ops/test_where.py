@@ -91,3 +91,17 @@ def test_a_condition_that_is_absent_everywhere_still_has_rows(to):
 def test_empty_lists_serve_as_a_condition(to, length):
     empty = bt.pad([[], []], length=length)
     assert bt.to_list(bt.where(empty, to(empty), 0)) == [[], []]
+
+
+def test_a_mask_of_the_padded_shape_chooses_by_item(to):
+    r = to(bt.pad([[5, 6, 7], [8]]))
+    assert bt.to_list(bt.where(r.values > 5, -100, r)) == [[5, -100, -100], [-100]]
+    assert bt.to_list(bt.where(r.values > 5, r * 0, r)) == [[5, 0, 0], [0]]
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+def test_a_side_without_leaves_never_takes_the_items_away(nothing, to):
+    r = to(bt.pad([[5, 0], [8]]))
+    for sides in ((nothing, r), (r, nothing)):
+        with pytest.raises(ValueError, match="same structure"):
+            bt.where(r == 0, *sides)

@@ -210,3 +210,8 @@ def test_float8_takes_every_operation(library):
 def test_to_torch_takes_both_of_numpys_uint64_types():
     for x in (np.array([2**63]), np.array([2**63], np.uint64)):
         assert bt.to_torch({"x": x}).x.tolist() == [2**63]
+
+
+def test_stacking_never_rounds_integers_into_float8():
+    with pytest.raises(TypeError, match="no common dtype"):
+        bt.stack([{"x": np.ones(1, "float8_e5m2")}, {"x": np.int8([101])}])

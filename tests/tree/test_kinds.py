@@ -170,3 +170,10 @@ def test_flags_with_a_spare_axis_are_told_to_drop_it(to, use, shapes):
     with pytest.raises((ValueError, IndexError), match=r"Drop the last axis.*flags\[\.\.\., 0\]"):
         use(b, flags)
     assert len(use(b, flags[..., 0])) > 0
+
+
+def test_widening_never_turns_padding_into_items(to):
+    spoilt = bt.tree_map(lambda x: x * 2, to(bt.pad([[1, 2], [3]])))
+    for widen in (lambda r: bt.cat([r, to(bt.pad([[1] * 4]))]), lambda r: bt.repad(r, length=4)):
+        with pytest.raises(ValueError, match="a list of length 4, but room for 0 to 2"):
+            widen(spoilt)

@@ -1,0 +1,197 @@
+"""A Packed under the tracers, and its gradients."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import batchtree as bt
+from batchtree import lists
+
+from ..processes import ROOT
+from ..trees import listed, plain
+
+RECORDS = [
+    {"x": [1.0, 4.0, 2.0], "y": [2.0, 0.0, 1.0], "grid": [[1.0], [2.0, 3.0]], "cost": [1.0]},
+    {"x": [], "y": [], "grid": []},
+    {"x": [3.0], "y": [5.0], "grid": [[], [4.0]], "cost": [2.0, 6.0]},
+]
+OPS = ("sum", "mean", "std", "max", "argmin", "first", "last", "any", "count")
+
+
+def example(records=RECORDS):
+    return bt.to_packed(bt.to_numpy(bt.collate(records), dtype="float32"), length=6)
+
+
+TRACED = {
+    "lengths": lambda b: (b.x.lengths, b.grid.values.lengths, b.x.lengths * len(b)),
+    "Packed": lambda b: bt.Packed({"z": b.y.values}, b.x.offsets),
+    "arithmetic": lambda b: (b.x * b.y - 1, b.grid * (b.grid + 1), b.x >= b.y, b.cost + b.cost * 2),
+    "arithmetic along lists": lambda b: b.x - bt.reduce(b.x, "sum")[:, None],
+    "where": lambda b: (bt.where(b.x > 1, b.y, -1), bt.where(b.grid > 1, 0, b.grid)),
+    "apply": lambda b: bt.apply(lambda x, y: y / x, b.x, b.y),
+    "reduce": lambda b: tuple([bt.reduce(b.x, op, empty=-1) for op in OPS]),
+    "reduce axes": lambda b: (
+        bt.reduce(b.grid, "sum"),
+        bt.reduce(b.grid, "last", empty=0),
+        bt.reduce(b.grid, "max", axis=2, empty=0),
+        bt.reduce(b.grid, "sum", axis=(1, 2)),
+        bt.reduce(b.cost, "mean", axis=(0, 1)),
+    ),
+    "lists.positions": lambda b: lists.positions(b.x),
+    "repad": lambda b: (bt.repad(b, length=3, fill=-1), bt.repad(b, length=1, truncate=True)),
+    "isnull": bt.isnull,
+    "select": lambda b: bt.update(bt.select(b, "x"), z=b.y),
+}
+each_traced = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "apply" else pytest.mark.slow) for name in TRACED],
+)
+
+
+def assert_as_on_raggeds(result, name):
+    expected = TRACED[name](example() if name in ("Packed", "lengths") else bt.repad(example()))
+    got, wanted = [np.array(flat(listed(plain(x))), float) for x in (result, expected)]
+    np.testing.assert_allclose(got, wanted, 1e-6)
+
+
+def flat(value):
+    """The numbers in nested lists, each list led by its length."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [len(value), *[x for child in value for x in flat(child)]]
+    return [-99 if value is None else value]
+
+
+@each_traced
+def test_jax_jit(name):
+    assert_as_on_raggeds(jax.jit(TRACED[name])(bt.to_jax(example())), name)
+
+
+@each_traced
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_torch_compile(name, dynamic, compiler):
+    compiled = compiler(TRACED[name], fullgraph=True, dynamic=dynamic, backend="eager")
+    assert_as_on_raggeds(compiled(bt.to_torch(example())), name)
+
+
+@each_traced
+def test_torch_export(name):
+    class Module(torch.nn.Module):
+        def forward(self, b):
+            return TRACED[name](b)
+
+    b = bt.to_torch(example())
+    assert_as_on_raggeds(torch.export.export(Module(), (b,)).module()(b), name)
+
+
+def test_the_manual_lists_what_traces():
+    section = (ROOT / "docs/packed.md").read_text().split("## Compiling")[1].split("\n\n")[1]
+    assert [name for name in TRACED if name.split()[0] not in section] == []
+
+
+EAGER = {
+    "index": lambda p: p[p.lengths * 0],
+    "slice": lambda p: p[1:],
+    "row": lambda p: p[0],
+    "cat": lambda p: bt.cat([p, p]),
+    "where by row": lambda p: bt.where(p.lengths > 1, p, p * 2),
+    "set_rows": lambda p: bt.set_rows(p, slice(None), p * 2),
+    "clear": lambda p: bt.clear(p, 0),
+    "repad": bt.repad,
+    "to_packed": bt.to_packed,
+    "concat": lambda p: lists.concat([p, p]),
+    "filter": lambda p: lists.filter(p, p > 1),
+    "lists.slice": lambda p: lists.slice(p, 1),
+    "take": lambda p: lists.take(p, 0, empty=0),
+    "sort": lists.sort,
+    "find": lambda p: lists.find(p > 1),
+    "cumsum": lists.cumsum,
+}
+
+
+@pytest.mark.parametrize("name", EAGER)
+def test_the_rest_says_that_it_cannot_be_traced(name):
+    with pytest.raises(TypeError, match="cannot be traced"):
+        jax.jit(EAGER[name])(bt.to_jax(example().x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EAGER)
+def test_the_rest_runs_between_compiled_graphs(name, compiler):
+    p = bt.to_torch(example().x)
+    result = compiler(lambda p: EAGER[name](p * 1), backend="eager")(p)
+    assert plain(result) == plain(EAGER[name](p))
+
+
+def test_a_fixed_length_compiles_once():
+    traces = []
+
+    @jax.jit
+    def total(b):
+        traces.append(None)
+        return bt.reduce(b.x * b.y, "sum")
+
+    other = [RECORDS[2], RECORDS[2], RECORDS[1]]
+    totals = [total(bt.to_jax(example(records))).tolist() for records in (RECORDS, other)]
+    assert (totals, len(traces)) == ([[4, 0, 15], [15, 15, 0]], 1)
+
+
+def test_traced_lists_of_different_lengths_pair_as_the_shorter():
+    a, b = bt.to_jax(bt.to_packed((bt.pad([[1, 2], [3]]), bt.pad([[10], [20, 30]]))))
+    assert bt.to_list(jax.jit(lambda a, b: a + b)(a, b)) == [[11], [23]]
+
+
+def test_a_traced_list_that_is_too_long_is_refused_when_it_is_read():
+    padded = jax.jit(lambda p: bt.repad(p, length=2))(bt.to_jax(example().x))
+    with pytest.raises(ValueError, match="a list of length 3, but room for 0 to 2"):
+        bt.to_list(padded)
+
+
+@pytest.mark.parametrize(
+    "over_rows",
+    [
+        lambda fn, p: jax.vmap(fn)(bt.to_jax(p)),
+        lambda fn, p: torch.vmap(fn)(bt.to_torch(p)),
+        lambda fn, p: jax.lax.scan(lambda carry, row: (carry, fn(row)), 0, bt.to_jax(p)),
+    ],
+)
+def test_mapping_over_its_rows_is_refused(over_rows):
+    p = bt.Packed([1.0, 2.0, 3.0], [0, 2, 3])  # As many values as offsets, so the map starts.
+    for fn in (lambda row: bt.reduce(row, "sum"), lambda row: row * 2, lambda row: row.lengths):
+        with pytest.raises(ValueError, match="vmap, scan and tree_map cannot work on its rows"):
+            over_rows(fn, p)
+
+
+LOSSES = {
+    **{op: lambda r, op=op: bt.reduce(r, op, empty=0) for op in ("mean", "std", "max", "last")},
+    "arithmetic": lambda r: r * r / (r + 1),
+    "apply": lambda r: bt.apply(lambda x: x**0.5, r),
+    "rows": lambda r: bt.cat([r[[2, 0, 0]], r[1:]]) ** 2,
+    "repad": lambda r: bt.repad(r, length=2, truncate=True),
+    "sort": lambda r: lists.slice(lists.sort(r), -2) ** 2,
+    "filter": lambda r: lists.concat([lists.filter(r, r > 1), r]),
+    "take": lambda r: lists.take(r, 1, empty=0),
+    "cumsum": lambda r: lists.cumsum(r, discount=0.5, reverse=True),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("library", ["torch", pytest.param("jax", marks=pytest.mark.slow)])
+def test_gradients_are_those_of_the_ragged_form_and_skip_padding(name, library):
+    def gradient(values, make):
+        def loss(x):
+            out = LOSSES[name](make(x))
+            return (out if hasattr(out, "sum") else bt.reduce(out, "sum")).sum()
+
+        if library == "jax":
+            return np.asarray(jax.grad(loss)(jax.numpy.asarray(values)))
+        x = torch.tensor(values, requires_grad=True)
+        return torch.autograd.grad(loss(x), x)[0].numpy()
+
+    nan = np.nan
+    packed = gradient([1.0, 4.0, 4.0, 3.0, nan], lambda x: bt.Packed(x, [0, 3, 3, 4]))
+    padded = gradient([[1.0, 4, 4], [nan] * 3, [3, nan, nan]], lambda x: bt.Ragged(x, [3, 0, 1]))
+    np.testing.assert_allclose(packed, [*padded[0], padded[2, 0], 0], 1e-5, 1e-6)
+    assert packed.any()
