@@ -11,10 +11,10 @@ from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
 from .._records.hints import as_hints
 from .._tree.engine import flatten, placed_leaves, rebuild
-from .._tree.padding import Slots, pad_leaves
 from .._tree.paths import PathLike, show
 from .._tree.protocol import BatchNode, Path, Tree
 from .._tree.shapes import length_of
+from .._tree.slots import Slots, pad_leaves
 from .._tree.tracing import breaks_graph, concrete
 from . import tags as tag
 from .columns import Column, Piece, arrow

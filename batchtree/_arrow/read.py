@@ -12,9 +12,9 @@ from .._ops.coerce import too_deep
 from .._records.hints import NO_HINTS, Hints
 from .._tree.kinds import MASKED, RAGGED
 from .._tree.namedtuples import named_tuple
-from .._tree.padding import Slots, Unpadded
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch
+from .._tree.slots import Slots, Unpadded
 from . import tags as tag
 from .columns import Column, arrow
 from .leaves import is_viewable, read_leaf, read_leaf_as, tagged_dtype

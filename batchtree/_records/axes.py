@@ -12,9 +12,9 @@ from .._backends.dtypes import Array, Shape
 from .._ops.coerce import as_tree
 from .._ops.join import cat_leaves, quick_cat
 from .._tree.kinds import RAGGED
-from .._tree.padding import Slots, Unpadded
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Path, Tree, in_words
+from .._tree.slots import Slots, Unpadded
 from .columns import Column, form_of
 from .hints import Axes
 

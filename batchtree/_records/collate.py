@@ -23,10 +23,10 @@ from .._ops.join import join, quick_cat
 from .._tree.casting import as_objects, cast_exactly, same_values
 from .._tree.engine import flatten, map_leaves
 from .._tree.kinds import MaskedNode
-from .._tree.padding import Slots, Unpadded, pad_leaves, unpadded_leaves
 from .._tree.paths import PathLike, show
 from .._tree.protocol import Path, StaticNode, Tree, in_words, is_leaf, make_batch, make_tuple
 from .._tree.shapes import row_count
+from .._tree.slots import Slots, Unpadded, pad_leaves, unpadded_leaves
 from .._tree.walks import model_container, require_same_structure
 from .axes import axis_order, holds_arrays, ragged_axes
 from .columns import NONE, Column, form_of, has_rows, opaque_fix, unwrap_row

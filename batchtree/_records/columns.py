@@ -14,9 +14,9 @@ from .._ops.coerce import is_list, plain_key, stack_leaves, too_deep, types_in
 from .._ops.foreign import fields_of, is_record, require_plain_array
 from .._ops.index import iterate_rows, select_rows
 from .._tree.kinds import MASKED, RAGGED, host_marker
-from .._tree.padding import Slots, Unpadded
 from .._tree.paths import dotted, show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of
+from .._tree.slots import Slots, Unpadded
 
 NONE = type(None)
 # Lists that contain themselves multiply at each level. Past this many items, that is checked for.
