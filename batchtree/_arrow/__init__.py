@@ -14,7 +14,7 @@ from .._tree.engine import flatten, placed_leaves, rebuild
 from .._tree.paths import PathLike, show
 from .._tree.protocol import BatchNode, Path, Tree
 from .._tree.shapes import length_of
-from .._tree.slots import Slots, pad_leaves
+from .._tree.slots import Slots, place_leaves
 from .._tree.tracing import breaks_graph, concrete
 from . import tags as tag
 from .columns import Column, Piece, arrow
@@ -26,8 +26,8 @@ from .write import write_column, write_fields
 def to_arrow(tree: Any) -> Any:
     """The tree as a `pyarrow.Table`, with a column for each field. `from_arrow` undoes it.
 
-    A Batch or tuple is a struct, a Ragged a list, a dense axis a fixed-size list, and an absent
-    value a null. Padding is left out. A tree that is not a Batch is one column, named "values".
+    A Batch or tuple is a struct, a Ragged or Packed a list, a dense axis a fixed-size list, and an
+    absent value a null. Padding is left out. A tree that is not a Batch is one column, "values".
     Contiguous numeric arrays are shared, not copied, so writing to one changes the table.
 
     Raises:
@@ -65,7 +65,7 @@ def _on_host(leaf: Any, path: Path) -> Array:
         raise TypeError(f"{show(path)} cannot be read: {error}") from error
 
 
-def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
+def from_arrow(table: Any, *, optional: Iterable[PathLike] = (), packed: bool = False) -> Any:
     """Arrow data as a Batch of NumPy arrays.
 
     A struct is a Batch, a list a Ragged, a fixed-size list or tensor a dense axis, and a map a
@@ -77,9 +77,11 @@ def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
             interface, such as a pandas or Polars frame. A lone column gives just that field.
         optional: Paths to make Masked even without a null, so that every part of a dataset has
             one structure.
+        packed: Make each list a Packed, with no padding on the way. Numeric items of one chunk
+            then come as read-only views too.
 
     Raises:
-        TypeError: For a union or interval column.
+        TypeError: For a union or interval column, or one of objects that Ray has pickled.
         ValueError: For columns that share a name, or lists whose padding would be enormous.
         ImportError: Without pyarrow, which is the `arrow` extra.
 
@@ -90,8 +92,8 @@ def from_arrow(table: Any, *, optional: Iterable[PathLike] = ()) -> Any:
         ([[5, 6], [7, 0]], [True, False])
     """
     data = _imported(table)
-    site = Site(Slots(len(data)), len(data), as_hints(optional=optional))
-    return pad_leaves(_read(data, site), _padding_fix)
+    site = Site(Slots(len(data), packs=packed), len(data), as_hints(optional=optional))
+    return place_leaves(_read(data, site), _padding_fix)
 
 
 def _padding_fix(path: Path) -> str:

@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.dtypes import Array
+from .._tree.offsets import Spans
+
+#: From this many items in the mean run, a slice for each run beats an index of every item.
+_WORTH_SLICING = 1024
 
 
 def arrow() -> Any:
@@ -166,14 +170,20 @@ class Column:
             array, offsets = piece.array, integers(piece.array.offsets)
             is_view = hasattr(array, "sizes")
             sizes = piece.pick(integers(array.sizes) if is_view else np.diff(offsets))
-            if piece.rows is None and not is_view:
-                pieces.append(Piece(array.values.slice(offsets[0], offsets[-1] - offsets[0])))
-            else:
-                shifts = piece.pick(offsets[: len(array)]) - (np.cumsum(sizes) - sizes)
-                rows = np.repeat(shifts, sizes) + np.arange(sizes.sum())
-                pieces.append(Piece(array.values, rows))
+            pieces += _spanned(array.values, piece.pick(offsets[: len(array)]), sizes)
             lengths.append(sizes)
         return Column(self.type.field(0).type, pieces), joined(lengths, np.int64)
+
+
+def _spanned(values: Any, starts: Array, sizes: Array) -> list[Piece]:
+    """The values in some spans: slices if those form one run or long ones, and else an index."""
+    starts, sizes = starts[sizes > 0], sizes[sizes > 0]
+    stops = starts + sizes
+    gaps = np.flatnonzero(starts[1:] != stops[:-1])
+    if len(gaps) * _WORTH_SLICING > sizes.sum():
+        return [Piece(values, Spans(starts, sizes).positions())]
+    runs = zip([*starts[:1], *starts[gaps + 1]], [*stops[gaps], *stops[-1:]])
+    return [Piece(values.slice(start, stop - start)) for start, stop in runs]
 
 
 def joined(parts: list[Array], dtype: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Arrow columns as trees whose leaves are yet to be padded."""
+"""Arrow columns as trees whose leaves are yet to be placed."""
 
 import math
 from collections import Counter
@@ -10,11 +10,12 @@ from .._backends.dtypes import Array, Shape
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
 from .._records.hints import NO_HINTS, Hints
-from .._tree.kinds import MASKED, RAGGED
+from .._tree.kinds import MASKED
 from .._tree.namedtuples import named_tuple
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, make_batch
-from .._tree.slots import Slots, Unpadded
+from .._tree.slots import Slots, Unpadded, lists_by_axis
+from . import ray_types
 from . import tags as tag
 from .columns import Column, arrow
 from .leaves import is_viewable, read_leaf, read_leaf_as, tagged_dtype
@@ -33,7 +34,7 @@ class Site(NamedTuple):
     path: Path = ()
     depth: int = 0
 
-    def packed(self, values: Array) -> Unpadded:
+    def leaf(self, values: Array) -> Unpadded:
         return Unpadded(values.reshape(self.count_in_use, *self.axes), self.slots)
 
     def flat_slots(self) -> Slots:
@@ -68,12 +69,23 @@ def read_column(column: Column, tags: Tags, site: Site) -> Tree:
         present = column.without_nulls()
         inner = site if present is column else site.below(site.flat_slots().options(valid), present)
         values = _read_present(present, tags, inner)
-    return MASKED.make(values, site.packed(valid))
+    return MASKED.make(values, site.leaf(valid))
 
 
 def _read_present(column: Column, tags: Tags, site: Site) -> Tree:
     types, data_type = arrow().types, column.type
     site = site._replace(depth=site.depth + 1)
+    extension = ray_types.extension_name(column, tags)
+    if extension == ray_types.PICKLED:
+        raise ray_types.pickled_error(site.path)
+    if extension in ray_types.FIXED_SHAPE:
+        items, shape = ray_types.fixed_shape_items(column, tags, site.path)
+        return read_column(items, {}, site._replace(axes=site.axes + shape))
+    if extension == ray_types.VARIABLE_SHAPE:
+        items, shapes = ray_types.variable_shape_items(column, tags, site.path)
+        return lists_by_axis(
+            shapes, site.flat_slots(), lambda at: read_column(items, {}, site.below(at, items))
+        )
     if types.is_struct(data_type):
         fields = list(data_type)
         if tags.get(tag.NODE) == tag.BOX and len(fields) == 1:
@@ -98,7 +110,7 @@ def _read_present(column: Column, tags: Tags, site: Site) -> Tree:
         # Tables with different Statics may have been concatenated under the first one's schema.
         if data_type == arrow().scalar(cell).type and (values == np.array(cell, object)).all():
             return Static(value)
-    return site.packed(values)
+    return site.leaf(values)
 
 
 def _dense_layout(column: Column) -> tuple[Shape, Array]:
@@ -114,13 +126,15 @@ def _dense_layout(column: Column) -> tuple[Shape, Array]:
 
 def _read_lists(column: Column, site: Site) -> Tree:
     items, lengths = column.items()
-    inner = site.below(site.flat_slots().lists(lengths), items)
-    if arrow().types.is_map(column.type):
+
+    def build(slots: Slots) -> Tree:
+        inner = site.below(slots, items)
+        if not arrow().types.is_map(column.type):
+            return read_column(items, tags_of(column.type.value_field), inner)
         fields = [field.with_name(name) for field, name in zip(items.type, ("key", "value"))]
-        values = read_fields(fields, [items.field(0), items.field(1)], {}, inner)
-    else:
-        values = read_column(items, tags_of(column.type.value_field), inner)
-    return RAGGED.make(values, site.packed(lengths))
+        return read_fields(fields, [items.field(0), items.field(1)], {}, inner)
+
+    return site.flat_slots().lists(lengths, build)
 
 
 def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site) -> Tree:

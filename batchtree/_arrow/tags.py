@@ -29,6 +29,8 @@ NAMEDTUPLE = "namedtuple"
 #: One of the four words below.
 NODE = "node"
 NONE, EMPTY, TUPLE, BOX = "none", "empty", "tuple", "box"
+#: Arrow's own keys, for an extension type that is not registered. They are only read.
+EXTENSION, EXTENSION_METADATA = "ARROW:extension:name", "ARROW:extension:metadata"
 
 
 def tagged_field(name: str, data_type: Any, tags: Tags) -> Any:
@@ -41,7 +43,7 @@ def tags_of(field: Any) -> Tags:
     return {
         key.removeprefix(prefix).decode(errors="replace"): value.decode(errors="replace")
         for key, value in (field.metadata or {}).items()
-        if key.startswith(prefix)
+        if key.startswith((prefix, b"ARROW:extension:"))
     }
 
 

@@ -11,10 +11,9 @@ from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .._ops.coerce import as_tree
 from .._ops.join import cat_leaves, quick_cat
-from .._tree.kinds import RAGGED
 from .._tree.paths import show
 from .._tree.protocol import MAX_DEPTH, Path, Tree, in_words
-from .._tree.slots import Slots, Unpadded
+from .._tree.slots import Slots, lists_by_axis
 from .columns import Column, form_of
 from .hints import Axes
 
@@ -40,7 +39,7 @@ def _holds_scalars(value: Any, depth: int = 0) -> bool:
 
 
 def ragged_axes(column: Column, axes: Axes, finish: Callable[[Array, Slots], Tree]) -> Tree:
-    """A Ragged for each of the axes. `finish` gets all items end to end, and their slots."""
+    """A level of lists for each axis. `finish` gets all items end to end, and their slots."""
     arrays = [_as_array(column, i) for i in range(len(column.values))]
     # An empty Python list has no say in the dtype, and `[]` none in the shape.
     is_typed = [x is value or 0 not in x.shape for x, value in zip(arrays, column.values)]
@@ -62,14 +61,7 @@ def ragged_axes(column: Column, axes: Axes, finish: Callable[[Array, Slots], Tre
     items = quick_cat(parts)
     if items is None:
         items = cat_leaves(parts, 0, column.path, lambda i: column.slots.name_of(used[i]))
-
-    def level(depth: int, slots: Slots) -> Tree:
-        if depth == len(axes):
-            return finish(items, slots)
-        lengths = np.repeat(sizes[:, depth], sizes[:, :depth].prod(1))
-        return RAGGED.make(level(depth + 1, slots.lists(lengths)), Unpadded(lengths, slots))
-
-    return level(0, column.slots)
+    return lists_by_axis(sizes, column.slots, lambda slots: finish(items, slots))
 
 
 def _as_array(column: Column, i: int) -> Array:

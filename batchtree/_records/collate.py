@@ -1,6 +1,6 @@
 """`collate` and `collate_columns`, with the structure read from the values or fixed by a spec."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._nodes.base import Container
-from .._ops.coerce import are_plain_arrays, as_inputs, as_tree, is_list, plain_key
+from .._ops.coerce import are_plain_arrays, as_inputs, as_tree, is_list, plain_key, too_deep
 from .._ops.convert import tree_to_jax, tree_to_torch
 from .._ops.foreign import (
     fields_of,
@@ -19,17 +19,31 @@ from .._ops.foreign import (
     require_plain_array,
     to_array,
 )
+from .._ops.index import select_rows
 from .._ops.join import join, quick_cat
+from .._ops.repad import to_packed
 from .._tree.casting import as_objects, cast_exactly, same_values
 from .._tree.engine import flatten, map_leaves
 from .._tree.kinds import MaskedNode
+from .._tree.packed import padded_inside
 from .._tree.paths import PathLike, show
-from .._tree.protocol import Path, StaticNode, Tree, in_words, is_leaf, make_batch, make_tuple
+from .._tree.protocol import (
+    MAX_DEPTH,
+    Path,
+    StaticNode,
+    Tree,
+    WrapperNode,
+    in_words,
+    is_leaf,
+    make_batch,
+    make_tuple,
+    marker_of,
+)
 from .._tree.shapes import row_count
-from .._tree.slots import Slots, Unpadded, pad_leaves, unpadded_leaves
+from .._tree.slots import Slots, Unpadded, place_leaves
 from .._tree.walks import model_container, require_same_structure
 from .axes import axis_order, holds_arrays, ragged_axes
-from .columns import NONE, Column, form_of, has_rows, opaque_fix, unwrap_row
+from .columns import NONE, Column, form_of, has_rows, opaque_fix, unpadded_leaves, unwrap_row
 from .hints import FIRST_AXIS, NO_HINTS, Axes, Hints, RaggedPaths, as_hints
 from .spec import (
     ArraySpec,
@@ -42,6 +56,7 @@ from .spec import (
     as_spec,
     outline,
     spec_dtype,
+    spec_of,
 )
 
 
@@ -52,6 +67,7 @@ def collate(
     ragged: RaggedPaths = (),
     optional: Iterable[PathLike] = (),
     opaque: Iterable[PathLike] = (),
+    packed: bool = False,
 ) -> Any:
     """Plain records, with lists and gaps at any depth, as padded arrays. `to_list` undoes it.
 
@@ -68,6 +84,8 @@ def collate(
             arrays must agree in shape.
         optional: Paths to make Masked even if every row, or no row, has them.
         opaque: Paths whose values are kept as they are, in an array of objects.
+        packed: Make each list a Packed, with no padding on the way. The result equals
+            `to_packed` of the padded one.
 
     Examples:
         >>> clips = bt.collate([
@@ -78,6 +96,8 @@ def collate(
         (array([2, 0]), (2, 2))
         >>> bt.to_list(clips["boxes.label"])
         [['cat', None], []]
+        >>> bt.collate([[1, 2, 3], [4]], packed=True).offsets
+        array([0, 3, 4])
     """
     if isinstance(records, Mapping):
         raise TypeError(
@@ -85,7 +105,11 @@ def collate(
             "collate([first, second]), or use bt.collate_columns for a list under each key."
         )
     rows = list(records) if isinstance(records, Container) else as_inputs(records, "collate")
-    return _collate(rows, spec, as_hints(ragged=ragged, optional=optional, opaque=opaque))
+    hints = as_hints(ragged=ragged, optional=optional, opaque=opaque)
+    column = Column(rows, Slots(len(rows), packs=packed), (), 0)
+    if spec is not None:
+        return _conformed(column, spec, hints)
+    return place_leaves(infer(column, hints), _padding_fix) if rows else make_batch({})
 
 
 def collate_columns(
@@ -95,10 +119,12 @@ def collate_columns(
     ragged: RaggedPaths = (),
     optional: Iterable[PathLike] = (),
     opaque: Iterable[PathLike] = (),
+    packed: bool = False,
 ) -> Any:
     """`collate` for a mapping with a list of rows under each key, as a tokenizer gives.
 
-    A column may also be a tuple or an array. The other arguments are those of `collate`.
+    A column may also be a tuple, an array, a tree with rows, or a further mapping of columns. The
+    other arguments are those of `collate`.
 
     Raises:
         ValueError: If two columns differ in length.
@@ -109,15 +135,6 @@ def collate_columns(
         (array([3, 1]), array([ True, False]))
     """
     hints = as_hints(ragged=ragged, optional=optional, opaque=opaque)
-    columns = _as_columns(mapping)
-    rows = [dict(zip(columns, row)) for row in zip(*columns.values())]
-    if rows or spec is not None:
-        return _collate(rows, spec, hints)
-    # No record is there to say which fields exist.
-    return pad_leaves(_fields(Column([], Slots(0), (), 0), columns, hints), _padding_fix)
-
-
-def _as_columns(mapping: Any) -> dict[str, Sequence[Any]]:
     refuse_table(mapping, "collate_columns")
     fields = fields_of(mapping)
     if fields is None and not has_keys(mapping):
@@ -125,20 +142,39 @@ def _as_columns(mapping: Any) -> dict[str, Sequence[Any]]:
             f"collate_columns takes a mapping with a list under each key, got {in_words(mapping)}. "
             "For a list of records, use bt.collate."
         )
-    columns: dict[str, Sequence[Any]] = {}
-    for key, column in (read_by_keys(mapping) if fields is None else fields).items():
-        name = plain_key(key, ())
-        columns[name] = _as_column(column, (name,))
-        first = next(iter(columns))
-        if len(columns[name]) != len(columns[first]):
+    sizes: list[tuple[Path, int]] = []
+    columns = _as_columns(read_by_keys(mapping) if fields is None else fields, (), sizes)
+    first, count = sizes[0] if sizes else ((), 0)
+    for path, size in sizes:
+        if size != count:
             raise ValueError(
-                f"Columns differ in length: {show((first,))} has {len(columns[first])} rows but "
-                f"{show((name,))} has {len(columns[name])}. Give every column the same rows."
+                f"Columns differ in length: {show(first)} has {count} rows but {show(path)} has "
+                f"{size}. Give every column the same rows."
             )
+    root = Column([{}] * count, Slots(count, packs=packed), (), 0)
+    if spec is not None:
+        return _conformed(root.replaced(_rows_in(columns, count)), spec, hints)
+    return place_leaves(_inferred_columns(columns, root, hints), _padding_fix)
+
+
+def _as_columns(
+    fields: Mapping[Any, Any], path: Path, sizes: list[tuple[Path, int]]
+) -> dict[str, Any]:
+    """Nested dicts of sequences. The path and length of each sequence are added to `sizes`."""
+    if len(path) > MAX_DEPTH:
+        raise too_deep(path)
+    columns = {}
+    for key, column in fields.items():
+        at = (*path, plain_key(key, path))
+        inner = None if isinstance(column, Container) else fields_of(column, at)
+        if inner is None:
+            column = _as_column(column, at)
+            sizes.append((at, len(column)))
+        columns[str(at[-1])] = column if inner is None else _as_columns(inner, at, sizes)
     return columns
 
 
-def _as_column(column: Any, path: Path) -> list[Any]:
+def _as_column(column: Any, path: Path) -> Any:
     if not isinstance(column, Container) and hasattr(type(column), "__array__"):
         if backends.is_array(column):
             require_plain_array(column, path)
@@ -149,14 +185,38 @@ def _as_column(column: Any, path: Path) -> list[Any]:
             f"The column {show(path)} is {in_words(column)}, but must be a list with a value for "
             "each row. Repeat a value that the rows share, or pass one record as bt.collate([x])."
         )
-    return list(column)
+    return column
 
 
-def _collate(rows: list[Any], spec: Any, hints: Hints) -> Tree:
-    column = Column(rows, Slots(len(rows)), (), 0)
-    if spec is not None:
-        return pad_leaves(conform(column, as_spec(spec), hints), lambda _: f"{_LESS_PADDING}.")
-    return pad_leaves(infer(column, hints), _padding_fix) if rows else make_batch({})
+def _rows_in(given: Any, count: int) -> list[Any]:
+    if type(given) is not dict:
+        return list(given)
+    rows = zip(*[_rows_in(column, count) for column in given.values()]) if given else [()] * count
+    return [dict(zip(given, row)) for row in rows]
+
+
+def _inferred_columns(given: Any, at: Column, hints: Hints) -> Tree:
+    """`infer` for a column, or a dict of them. `at` has its place, and a stand-in for each row."""
+    if type(given) is dict and not (hints.is_opaque or hints.is_ragged):
+        if hints.is_optional:
+            return at.masked(lambda inner: _inferred_columns(given, inner, hints.past_optional()))
+        below, absent = hints.by_key(given, at.path, may_add=True), [None] * len(at.values)
+        fields = {
+            key: _inferred_columns(
+                given.get(key, absent), at.child(key, at.values), below.get(key, NO_HINTS)
+            )
+            for key in sorted({*given, *map(str, below)})
+        }
+        return make_batch(fields)
+    if isinstance(given, WrapperNode) and not any(hints):
+        return unpadded_leaves(given, at.slots, at.path)
+    if not (at.values or hints.opaque) and (has_rows(given) or isinstance(given, Container)):
+        return conform(at, spec_of(given), hints)  # No row is there to show the type.
+    return infer(at.replaced(_rows_in(given, len(at.values))), hints)
+
+
+def _conformed(column: Column, spec: Any, hints: Hints) -> Tree:
+    return place_leaves(conform(column, as_spec(spec), hints), lambda _: f"{_LESS_PADDING}.")
 
 
 _LESS_PADDING = "Truncate the longest lists, or collate rows of similar length together"
@@ -180,15 +240,7 @@ def infer(column: Column, hints: Hints) -> Tree:
         return Unpadded(column.objects(), column.slots)
     if column.has_wrappers():
         if len(column.types) == 1 and not hints.is_optional:
-            # Stacking keeps what the rows know even where they hold nothing: dtypes and widths.
-            rows = join(
-                column.values,
-                stacking=True,
-                missing="mask",
-                path=column.path,
-                name_of=column.slots.name_of,
-            )
-            return unpadded_leaves(rows, column.slots)
+            return _stacked_wrappers(column)
         hints = hints.made_optional() if _has_masked(column) else hints
         column = column.replaced([unwrap_row(value) for value in column.values])
     if NONE in column.types or hints.is_optional:
@@ -203,7 +255,7 @@ def infer(column: Column, hints: Hints) -> Tree:
         return ragged_axes(column, hints.axes, Unpadded)
     form = _common_form(column)
     if hints.is_ragged and form in ("array", "record", "scalar"):
-        return ragged_rows(column, unpadded_leaves)
+        return ragged_rows(column)
     if form == "list" or (form == "tuple" and hints.is_ragged):
         return _lists(column, hints)
     if form == "record":
@@ -212,6 +264,19 @@ def infer(column: Column, hints: Hints) -> Tree:
         return _tuples(column, hints)
     hints.by_key((), column.path, may_add=False)  # A path that goes on from here is unknown.
     return _stacked(column)
+
+
+def _stacked_wrappers(column: Column) -> Tree:
+    """Joining keeps what the rows know even where they hold nothing: dtypes and widths."""
+    trees, packs = column.values, False
+    if shape_of(marker_of(trees[0])):  # These get a second batch axis, which a Packed cannot.
+        trees = [padded_inside(row, column.path) for row in trees]
+    elif column.slots.packs and not any([shape_of(marker_of(row)) for row in trees]):
+        trees, packs = [to_packed(select_rows(row, None)) for row in trees], True
+    rows = join(
+        trees, stacking=not packs, missing="mask", path=column.path, name_of=column.slots.name_of
+    )
+    return unpadded_leaves(rows, column.slots, column.path)
 
 
 def _has_masked(column: Column) -> bool:
@@ -246,25 +311,35 @@ def _lists(column: Column, hints: Hints) -> Tree:
     if not column.types <= {list}:
         if all([has_rows(value) or len(value) == 0 for value in column.values]):
             # The arrays know their item shape and dtype.
-            return ragged_rows(column, unpadded_leaves)
+            return ragged_rows(column)
         hints = hints.past_ragged() if hints.axes == FIRST_AXIS else hints
     lengths = column.lengths()
 
     def build(slots: Slots) -> Tree:
+        is_plain = hints.axes == FIRST_AXIS and not any(hints.past_ragged())
+        numbers = column.numbers(lengths, lambda x: x) if is_plain else None
+        if numbers is not None:
+            return Unpadded(numbers, slots)
         items = column.items(slots, int(lengths.sum()))
         # A `ragged` path to lists of arrays is about those arrays.
         goes_on = hints.is_ragged and any([has_rows(x) or type(x) is list for x in items.values])
         goes_on = goes_on or hints.axes != FIRST_AXIS
         return infer(items, hints if goes_on else hints.past_ragged())
 
-    return column.ragged(lengths, build)
+    return column.slots.lists(lengths, build)
 
 
-def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:
-    """A Ragged from values that have rows: `finish` gets them end to end, and their slots."""
+def ragged_rows(column: Column, spec: ArraySpec | None = None) -> Tree:
+    """Lists from values that have rows. `spec` is that of an item."""
+
+    def finish(slots: Slots) -> Tree:
+        if spec is None:
+            return unpadded_leaves(rows, slots, column.path)
+        return _fitted(rows, spec, slots, column.path)
+
     rows = quick_cat(column.values)
     if rows is not None:
-        return column.ragged(column.lengths(), lambda slots: finish(rows, slots))
+        return column.slots.lists(column.lengths(), finish)
     trees = [as_tree(value, column.path) for value in column.values]
     counts = [row_count(flatten(tree)) for tree in trees]
     if None in counts:
@@ -273,6 +348,8 @@ def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:
             f"{show(column.path)} is ragged, but in {column.slots.name_of(i)} it is "
             f"{in_words(column.values[i])} with no rows of one length. Pass a list or an array."
         )
+    if column.slots.packs:  # Raggeds would be widened to join.
+        trees = [tree if is_leaf(tree) else to_packed(tree) for tree in trees]
     try:
         rows = join(
             trees, stacking=False, missing="mask", path=column.path, name_of=column.slots.name_of
@@ -282,14 +359,11 @@ def ragged_rows(column: Column, finish: Callable[[Tree, Slots], Tree]) -> Tree:
             shaped = [i for i, x in enumerate(trees) if x.shape != (0,)]
             column.replaced(trees).require_shapes(shaped, FIRST_AXIS)
         raise
-    return column.ragged(np.array(counts, np.int64), lambda slots: finish(rows, slots))
+    return column.slots.lists(np.array(counts, np.int64), finish)
 
 
 def _records(column: Column, hints: Hints) -> Tree:
-    return _fields(column, column.fields(), hints)
-
-
-def _fields(column: Column, columns: dict[str, Sequence[Any]], hints: Hints) -> Tree:
+    columns = column.fields()
     below = hints.by_key(columns, column.path, may_add=True)
     absent = [None] * len(column.values)
     fields = {
@@ -439,10 +513,21 @@ def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) ->
         if item.is_open:
             return conform(column, item, NO_HINTS._replace(ragged={(): FIRST_AXIS}))
         _require(column, spec, lambda x: shape_of(x)[1:] == item.shape or x.shape == (0,))
-        return ragged_rows(column, lambda rows, slots: _fitted(rows, item, slots, column.path))
+        return ragged_rows(column, item)
     lengths = column.lengths()
-    count = int(lengths.sum())
-    return column.ragged(lengths, lambda slots: conform(column.items(slots, count), item, hints))
+
+    def build(slots: Slots) -> Tree:
+        if is_plain and isinstance(item, ArraySpec) and _is_native_number(item):
+            numbers = column.numbers(lengths, lambda x: cast_exactly(x, item.dtype, (), _FIX))
+            if numbers is not None:
+                return _fitted(numbers, item, slots, column.path)
+        return conform(column.items(slots, int(lengths.sum())), item, hints)
+
+    return column.slots.lists(lengths, build)
+
+
+def _is_native_number(spec: ArraySpec) -> bool:
+    return spec.dtype in dtypes.NATIVE and not (spec.shape or spec.is_open)
 
 
 def _conformed_fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:

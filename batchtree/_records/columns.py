@@ -10,21 +10,26 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import shape_of
 from .._backends.dtypes import Array
-from .._ops.coerce import is_list, plain_key, stack_leaves, too_deep, types_in
+from .._ops.coerce import is_list, plain_key, quick_stack, stack_leaves, too_deep, types_in
 from .._ops.foreign import fields_of, is_record, require_plain_array
-from .._ops.index import iterate_rows, select_rows
-from .._tree.kinds import MASKED, RAGGED, host_marker
+from .._ops.index import iterate_rows, present_items, select_rows
+from .._tree.engine import flatten, map_leaves
+from .._tree.kinds import host_marker
+from .._tree.offsets import offsets_of
 from .._tree.paths import dotted, show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of
 from .._tree.slots import Slots, Unpadded
+from .._tree.walks import map_tree
 
 NONE = type(None)
 # Lists that contain themselves multiply at each level. Past this many items, that is checked for.
 _SUSPECT_ITEMS = 10_000
+# How many Python numbers are converted at a time.
+_PIECE = 2**15
 
 
 class Column:
-    """One value from each of some records, and the slots that they will be padded into."""
+    """One value from each of some records, and the slots that they will go into."""
 
     def __init__(self, values: Sequence[Any], slots: Slots, path: Path, depth: int) -> None:
         if depth > MAX_DEPTH:
@@ -44,13 +49,10 @@ class Column:
     def masked(self, build: Callable[["Column"], Tree]) -> Tree:
         """A Masked of `build` on the values that are not None."""
         flags = [value is not None for value in self.values]
-        valid = np.array(flags, bool)
         present = list(compress(self.values, flags))
-        inner = Column(present, self.slots.options(valid), self.path, self.depth)
-        return MASKED.make(build(inner), Unpadded(valid, self.slots))
-
-    def ragged(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
-        return RAGGED.make(build(self.slots.lists(lengths)), Unpadded(lengths, self.slots))
+        return self.slots.masked(
+            np.array(flags, bool), lambda at: build(Column(present, at, self.path, self.depth))
+        )
 
     def stacked(self) -> Array:
         try:
@@ -78,6 +80,32 @@ class Column:
         for value in self.values:
             items.extend(value)
         return Column(items, slots, self.path, self.depth + 1)
+
+    def numbers(self, lengths: Array, convert: Callable[[Array], Array]) -> Array | None:
+        """Very many Python numbers in lists, end to end, converted a piece at a time.
+
+        One Python list of them all would take 8 bytes for each. The result is None for any other
+        items and for a fault: going by `items` then gives the result, or words the error.
+        """
+        count, out = int(lengths.sum()), None
+        if count <= _PIECE or not self.types <= {list, tuple}:
+            return None
+        offsets = offsets_of(lengths)
+        for start in range(0, count, _PIECE):
+            piece = _items_between(self.values, offsets, start, min(start + _PIECE, count))
+            types = types_in(piece)
+            part = quick_stack(piece, types) if types <= {bool, int, float} else None
+            if part is None:
+                return None
+            try:
+                part = convert(part)
+            except (TypeError, ValueError):
+                return None
+            out = np.empty(count, part.dtype) if out is None else out
+            if part.dtype != out.dtype:
+                return None
+            out[start : start + _PIECE] = part
+        return out
 
     def child(self, key: Key, values: Sequence[Any]) -> "Column":
         return Column(values, self.slots, (*self.path, key), self.depth + 1)
@@ -130,6 +158,35 @@ class Column:
         ) from None
 
 
+def _items_between(lists: Sequence[Any], offsets: Array, start: int, stop: int) -> list[Any]:
+    first, last = (offsets.searchsorted([start, stop - 1], "right") - 1).tolist()
+    items = list(lists[first][start - offsets[first] : stop - offsets[first]])
+    for whole in lists[first + 1 : last]:
+        items.extend(whole)
+    if last > first:
+        items.extend(lists[last][: stop - offsets[last]])
+    return items
+
+
+def unpadded_leaves(tree: Tree, slots: Slots, path: Path) -> Tree:
+    """A tree with a row for each slot in use, its lists as `slots` wants them: padded or packed."""
+
+    def wrapper(node: Any, path: Path) -> Tree:
+        kind = kind_of(node)
+        is_flat = len(kind.batch_shape(marker_of(node), path)) == 1
+        if flatten(node).plan.keeps_rows and not (slots.packs and is_flat):
+            return map_leaves(lambda leaf: Unpadded(leaf, slots), node)
+        known = host_marker(node, path, "collate", "Use bt.stack.")
+        counts, items = kind.counts(known), present_items(node, known)
+        wrap = slots.lists if kind.holds_lists else slots.masked
+        new = wrap(counts.astype(kind.marker_dtype), lambda at: unpadded_leaves(items, at, path))
+        marker = marker_of(new)  # It stays in its library, even over strings.
+        marker.values = backends.to_library_of(marker.values, marker_of(node))
+        return new
+
+    return map_tree(tree, path, wrapper=wrapper, leaf=lambda leaf, _: Unpadded(leaf, slots))
+
+
 def opaque_fix(path: Path) -> str:
     return f"keep its values as objects with opaque={[dotted(path)]}"
 
@@ -158,7 +215,7 @@ def has_rows(value: Any) -> bool:
 
 
 def unwrap_row(value: Any) -> Any:
-    """One row of a Ragged or Masked as a list, a value or None; anything else as it is."""
+    """One row of a wrapper as a list, a value or None; anything else as it is."""
     if not isinstance(value, WrapperNode):
         return value
     if shape_of(marker_of(value)):

@@ -1,4 +1,4 @@
-"""Building a tree from columns of values that lie end to end."""
+"""Building a tree from columns of values that lie end to end, with its lists padded or packed."""
 
 from __future__ import annotations
 
@@ -9,41 +9,66 @@ from functools import cached_property
 import numpy as np
 
 from .. import _backends as backends
-from .._backends.dtypes import Array
-from .engine import flatten, map_leaves, places_of, rebuild
+from .._backends.dtypes import Array, Shape
+from .engine import flatten, places_of, rebuild
+from .kinds import MASKED, RAGGED
+from .offsets import offsets_of
+from .packed import PACKED
 from .padding import byte_size, is_wasteful, length_mask, padding_error, scatter_leaf
 from .protocol import Path, Tree
 
 
 class Slots:
-    """Where the values of a packed column go in the padded result.
+    """Where the values of a column go in the result.
 
-    `Slots(n)` stands for `n` rows. `lists` and `options` go one level down, given a NumPy array
-    with a length, or a flag, for each value of this level.
+    `Slots(n)` stands for `n` rows. `lists`, `masked` and `axis` go one level down, given a NumPy
+    array with a length, or a flag, for each value of this level.
     """
 
-    def __init__(self, rows: int) -> None:
-        self.shape: tuple[int, ...] = (rows,)
+    def __init__(self, rows: int, *, packs: bool = False) -> None:
+        self.shape: Shape = (rows,)
+        #: Whether lists at this level become a Packed, which has one batch axis.
+        self.packs = packs
         self._parent: Slots | None = None
         self._counts: Array = None
+        self._is_axis = False
 
-    def lists(self, lengths: Array) -> Slots:
-        return self._below(lengths, (int(lengths.max(initial=0)),))
+    def lists(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
+        """A Ragged or a Packed of what `build` makes in the slots of the items."""
+        if not self.packs:
+            inner = self._below(lengths, (*self.shape, int(lengths.max(initial=0))))
+            return RAGGED.make(build(inner), Unpadded(lengths, self))
+        offsets = offsets_of(self.place(lengths))
+        inner = self._below(lengths, (int(offsets[-1]),))
+        return PACKED.make(build(inner), Unpadded(offsets, Slots(len(offsets))))
+
+    def masked(self, valid: Array, build: Callable[[Slots], Tree]) -> Tree:
+        """A Masked of what `build` makes in the slots that are valid."""
+        return MASKED.make(build(self.options(valid)), Unpadded(valid, self))
+
+    def options(self, valid: Array) -> Slots:
+        return self._below(valid, self.shape)
 
     def axis(self, size: int, count: int) -> Slots:
         """One level down into `count` lists that all have `size` items."""
-        return self._below(np.full(count, size), (size,))
-
-    def options(self, valid: Array) -> Slots:
-        return self._below(valid, ())
-
-    def _below(self, counts: Array, axes: tuple[int, ...]) -> Slots:
-        child = Slots(0)
-        child.shape, child._parent, child._counts = self.shape + axes, self, counts
+        child = self._below(np.full(count, size), (*self.shape, size))
+        child._is_axis = True
         return child
 
+    def _below(self, counts: Array, shape: Shape) -> Slots:
+        child = Slots(0, packs=self.packs and len(shape) == 1)
+        child.shape, child._parent, child._counts = shape, self, counts
+        return child
+
+    def shape_if_packed(self) -> Shape:
+        if self._parent is None:
+            return self.shape
+        above, own = self._parent.shape_if_packed(), self.shape[len(self._parent.shape) :]
+        is_lists = self._counts.dtype != bool and not self._is_axis
+        return (int(self._counts.sum()),) if is_lists and len(above) == 1 else above + own
+
     def position_of(self, i: int) -> tuple[int, ...]:
-        """The row that the i-th packed value came from, and its place in each list there."""
+        """The row that the i-th value came from, and its place in each list there."""
         if self._parent is None:
             return (i,)
         ends = np.cumsum(self._counts)
@@ -56,45 +81,57 @@ class Slots:
 
     @cached_property
     def _mask(self) -> Array:
-        if self._parent is None:
+        """Which slots are in use; None for the rows and for a Packed's items, which all are."""
+        if self._parent is None or (self.packs and self._counts.dtype != bool):
             return None
         marker = self._parent.place(self._counts)
         return marker if marker.dtype == bool else length_mask(marker, self.shape[-1])
 
-    def place(self, packed: Array) -> Array:
-        return packed if self._mask is None else scatter_leaf(packed, self._mask)
+    def place(self, values: Array) -> Array:
+        return values if self._mask is None else scatter_leaf(values, self._mask)
 
 
 class Unpadded:
-    """A leaf that is yet to be padded: a row of `values` for each of the slots that is in use."""
+    """A leaf that is yet to be placed: a row of `values` for each of the slots that is in use."""
 
     def __init__(self, values: Array, slots: Slots) -> None:
         self.values = values
         self.slots = slots
 
-    def padded_bytes(self) -> int:
-        return math.prod(self.slots.shape) * byte_size(self.values, self.values.shape[1:])
+    def bytes_in(self, shape: Shape) -> int:
+        return math.prod(shape) * byte_size(self.values, self.values.shape[1:])
 
 
-def unpadded_leaves(tree: Tree, slots: Slots) -> Tree:
-    """A tree of packed rows with each leaf waiting to be padded."""
-    return map_leaves(lambda leaf: Unpadded(leaf, slots), tree)
+def lists_by_axis(sizes: Array, slots: Slots, build: Callable[[Slots], Tree]) -> Tree:
+    """A level of lists for each axis of some arrays. `sizes` has the shape of each in a row."""
+
+    def level(axis: int, slots: Slots) -> Tree:
+        if axis == sizes.shape[1]:
+            return build(slots)
+        lengths = np.repeat(sizes[:, axis], sizes[:, :axis].prod(1))
+        return slots.lists(lengths, lambda inner: level(axis + 1, inner))
+
+    return level(0, slots)
 
 
-def pad_leaves(tree: Tree, fix_for: Callable[[Path], str]) -> Tree:
-    """A tree with `Unpadded` leaves, padded. It is refused first if it is nearly all filler.
+def place_leaves(tree: Tree, fix_for: Callable[[Path], str]) -> Tree:
+    """A tree with each `Unpadded` leaf in its slots. It is refused first if nearly all is filler.
 
     `fix_for` words the advice, given the path of the outermost wrapper over the largest leaf.
     """
     flat = flatten(tree)
-    sizes = [leaf.padded_bytes() for leaf in flat.leaves]
+    sizes = [leaf.bytes_in(leaf.slots.shape) for leaf in flat.leaves]
     data_bytes = sum([byte_size(leaf.values) for leaf in flat.leaves])
     if is_wasteful(sum(sizes), data_bytes):
         largest = places_of(flat)[sizes.index(max(sizes))]
         outermost = places_of(flat)[largest.under[0]] if largest.under else largest
-        raise padding_error(sum(sizes), data_bytes, largest.path, fix_for(outermost.path))
+        fix = fix_for(outermost.path)
+        if_packed = sum([leaf.bytes_in(leaf.slots.shape_if_packed()) for leaf in flat.leaves])
+        if not is_wasteful(if_packed, data_bytes):
+            fix = f"Pass packed=True for lists without padding. Otherwise: {fix}"
+        raise padding_error(sum(sizes), data_bytes, largest.path, fix)
     leaves = [leaf.slots.place(leaf.values) for leaf in flat.leaves]
-    # Lengths and flags are counted in NumPy, but belong in the library of their values.
+    # Markers are counted in NumPy, but belong in the library of their values.
     foreign = [i for i, leaf in enumerate(leaves) if backends.of(leaf) is not backends.NUMPY]
     for i in foreign[::-1]:
         for j in places_of(flat)[i].under:

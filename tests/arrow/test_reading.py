@@ -14,6 +14,7 @@ import pytest
 
 import batchtree as bt
 
+from ..packing import assert_is_packed_form
 from ..trees import listed, rows_of
 from .helpers import through_parquet
 
@@ -112,6 +113,7 @@ def test_generated_tables_agree_with_to_pylist(seed):
     expected = with_entries(table.to_pylist())
     for rows in (rows_of(batch), listed(bt.to_list(batch))):
         assert [comparable(row, row_type) for row in rows] == expected
+    assert_is_packed_form(bt.from_arrow(table, packed=True), batch)
 
 
 def test_a_parquet_file_agrees_with_to_pylist():

@@ -219,7 +219,8 @@ def test_columns_with_no_rows_keep_their_fields():
     [
         ({"a": [1, 2], "b": [1]}, ValueError, "'a' has 2 rows but 'b' has 1"),
         ({"a": [1, 2], "b": "xy"}, TypeError, "'b' is a str"),
-        ({"a": [1], "b": {"c": [1]}}, TypeError, "'b' is a dict"),
+        ({"a": [1], "b": {"c": 1}}, TypeError, r"'b\.c' is an int"),
+        ({"a": [1], "b": {"c": []}}, ValueError, r"'a' has 1 rows but 'b\.c' has 0"),
         ({"a": np.array(1)}, TypeError, "'a' is"),
         ({1: [1]}, TypeError, "must be strings"),
         ([{"a": 1}], TypeError, r"bt\.collate\."),
