@@ -6,9 +6,6 @@ import functools
 import operator
 import re
 import types
-import warnings
-from typing import NamedTuple
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -20,26 +17,11 @@ import torch
 import batchtree as bt
 from batchtree import Batch, Masked, Ragged
 from batchtree._distributed import message as wire
-from batchtree._tree import padding
 
+from .advice import advice, message_of, rows, with_little_memory
 from .processes import ROOT
+from .records.advice_table import INPUT_TABLE
 from .trees import listed
-
-#: The files and folders of the package whose messages need no row yet.
-SKIPPED_PATHS = {"_ops/coerce.py", "_records", "_arrow", "_nodes/batch.py"}
-
-
-class Advice(NamedTuple):
-    #: What the message says, word for word.
-    words: str
-    provoke: object
-    #: Each fix that it names, and that fix's result as plain values.
-    fixes: list
-
-
-def advice(words, provoke, *fixes):
-    return Advice(words, provoke, list(zip(fixes[::2], fixes[1::2], strict=True)))
-
 
 A = np.array
 PAIR = Batch(x=[1, 2])
@@ -60,8 +42,6 @@ THREE = Batch(x=[4, 5, 6])
 HALVES = Batch(x=np.zeros(1, np.float16))
 MIXED = Batch(x=[1, 2], flag=[True, False])
 ON_META = Batch(x=torch.ones(1, device="meta"))
-OUTLIER = [np.ones(50), *[np.ones(1)] * 99]
-SHORT_LISTS, LONG_LIST = bt.pad(OUTLIER[1:]), bt.pad(OUTLIER[:1])
 LONG_EPISODE = np.arange(149) >= 49
 RARE_FIELD = [Batch(x=np.ones(99)), Batch(x=[1.0], y=[2.0])]
 UNSAVABLE = Batch(x=[1], f=A([lambda: None]))
@@ -97,17 +77,6 @@ def with_64_bits(fn):
         return bt.to_list(fn())
     finally:
         jax.config.update("jax_enable_x64", False)
-
-
-def with_little_memory(fn):
-    """`fn`, with a limit on padding that small data reaches."""
-
-    @functools.wraps(fn)
-    def limited():
-        with mock.patch.object(padding, "_MAX_PADDED_BYTES", 100):
-            return fn()
-
-    return limited
 
 
 def reloaded(tree):
@@ -152,12 +121,9 @@ def as_floats(tree):
     return bt.apply(lambda x: x.astype(float), tree)
 
 
-def rows(**columns):
-    return [dict(zip(columns, row)) for row in zip(*columns.values())]
-
-
 # fmt: off
 TABLE = [
+    *INPUT_TABLE,
     # Nodes.
     advice("bt.update(tree, x=...)", lambda: setattr(PAIR, "x", [3, 4]),
            lambda: bt.update(PAIR, x=[3, 4]), rows(x=[3, 4])),
@@ -344,12 +310,6 @@ TABLE = [
            lambda: bt.reduce(bt.pad([NAMED])["x"], "sum"), [3]),
     advice("with `empty=`", lambda: bt.reduce(bt.pad([[1], []]), "max"),
            lambda: bt.reduce(bt.pad([[1], []]), "max", empty=-1), [1, -1]),
-    advice("bt.pad(items, length=...)", with_little_memory(lambda: bt.pad(OUTLIER)),
-           with_little_memory(lambda: bt.pad(OUTLIER, length=50).values.shape), (100, 50)),
-    advice("bt.repad(tree, length=...)",
-           with_little_memory(lambda: bt.cat([SHORT_LISTS, LONG_LIST])),
-           with_little_memory(lambda: len(bt.cat([bt.repad(SHORT_LISTS, length=50), LONG_LIST]))),
-           100),
     advice("ask for it with `length=`",
            with_little_memory(lambda: bt.segment(np.ones(149), LONG_EPISODE)),
            with_little_memory(lambda: len(bt.segment(np.ones(149), LONG_EPISODE, length=50))), 100),
@@ -435,32 +395,21 @@ TABLE = [
 # fmt: on
 
 
-def message_of(provoke):
-    """What a call raises or warns, or else the text that it gives."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        try:
-            text = provoke()
-        except Exception as error:
-            text = str(error.args[0] if isinstance(error, KeyError) else error)
-            return text.split("from user code:")[0]  # torch.compile goes on to quote source.
-    assert isinstance(text, str), "Nothing was raised."
-    return text
-
-
 def as_plain(result):
-    return listed(bt.to_list(result) if isinstance(result, (Batch, Ragged, Masked)) else result)
+    is_node = isinstance(result, (Batch, Ragged, Masked, bt.Packed))
+    return listed(bt.to_list(result) if is_node else result)
 
 
 def names_used(fn):
-    """The names in a function's code, and in that of the helpers of this module that it calls."""
+    """The names in a function's code, and in that of the helpers of its module that it calls."""
 
     def names_in(code):
         inner = [names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)]
         return set(code.co_names).union(*inner)
 
-    names = names_in(getattr(fn, "__wrapped__", fn).__code__)
-    helpers = [x for x in map(globals().get, names) if isinstance(x, types.FunctionType)]
+    fn = getattr(fn, "__wrapped__", fn)
+    names = names_in(fn.__code__)
+    helpers = [x for x in map(fn.__globals__.get, names) if isinstance(x, types.FunctionType)]
     return names.union(*[names_in(helper.__code__) for helper in helpers])
 
 
@@ -508,11 +457,9 @@ def test_the_guard_finds_plain_and_formatted_strings():
 def test_every_message_that_names_a_function_has_a_row():
     messages = [message_of(row.provoke) for row in TABLE]
     package = ROOT / "batchtree"
-    assert all((package / path).exists() for path in SKIPPED_PATHS)
     patterns = {
         f"{file.relative_to(package)}:{line}": pattern
         for file in package.rglob("*.py")
-        if not any(file.is_relative_to(package / path) for path in SKIPPED_PATHS)
         for line, pattern in patterns_naming_a_function(file.read_text("utf-8"))
     }
     assert len(patterns) > 40

@@ -65,7 +65,9 @@ def group(tree: Any, by: Any) -> tuple[Any, Any]:
     counts = np.bincount(index)
     in_order = select_rows(tree, np.argsort(index, stable=True))
     if flatten(tree).plan.keeps_rows:
-        groups = ragged_from_rows(in_order, counts, int(counts.max(initial=0)), 0, is_limited=True)
+        advice = "For no padding, sort the rows by key and make a bt.Packed(rows, offsets)."
+        width = int(counts.max(initial=0))
+        groups = ragged_from_rows(in_order, counts, width, 0, if_wasteful=advice)
     else:
         offsets = backends.to_library_of(offsets_of(counts), leaf_for_markers(tree))
         groups = PACKED.make(in_order, offsets)

@@ -39,6 +39,10 @@ from .join import join, quick_cat
 if TYPE_CHECKING:
     from .._nodes.wrappers import Packed, Ragged
 
+_BY_COLLATE = padding_advice(
+    "bt.pad(items, length=...)", 'bt.collate(items, ragged="", packed=True)'
+)
+
 
 def pad(
     items: Any,
@@ -85,9 +89,8 @@ def pad(
         packed = as_tree([x for item in trees for x in item])
     elif packed is None:
         packed = join(trees, stacking=False, name_of=lambda i: f"item {i}")
-    ragged = ragged_from_rows(
-        packed, lengths, padded_width(limit, multiple_of), fill, is_limited=length is None
-    )
+    width, advice = padded_width(limit, multiple_of), _BY_COLLATE if length is None else None
+    ragged = ragged_from_rows(packed, lengths, width, fill, if_wasteful=advice)
     return select_rows(ragged, 0) if is_single else ragged
 
 
@@ -128,14 +131,17 @@ def too_long(path: Path, what: str, width: int, fix: str = "pass truncate=True")
 
 
 def ragged_from_rows(
-    packed: Tree, lengths: Any, width: int, fill: Any, *, is_limited: bool
+    packed: Tree, lengths: Any, width: int, fill: Any, *, if_wasteful: str | None
 ) -> Ragged:
-    """A Ragged from rows that lie end to end, and the lengths of their lists."""
+    """A Ragged from rows that lie end to end, and the lengths of their lists.
+
+    `if_wasteful` is the advice when the limit on padding is passed. With None there is no limit.
+    """
     if isinstance(lengths, list) and not backends.is_compiling():
         lengths = np.array(lengths, np.int64)
     marker = backends.to_library_of(lengths, leaf_for_markers(packed))
-    if is_limited:
-        check_scattering(packed, len(lengths) * width, ())
+    if if_wasteful is not None:
+        check_scattering(packed, len(lengths) * width, (), if_wasteful)
     filler = Fill(fill, packed)
     # A mask made on the host stays concrete under jax.jit.
     mask = length_mask(marker if isinstance(lengths, list) else lengths, width)
@@ -232,7 +238,8 @@ def unpack(values: Any, offsets: Any) -> Ragged:
             f"{ends[0]} to {ends[-1]}{falls}. Pass 0 "
             "and then the end of each list."
         )
-    return ragged_from_rows(tree, lengths, int(lengths.max(initial=0)), 0, is_limited=True)
+    advice = "Keep the lists without padding, as bt.Packed(values, offsets)."
+    return ragged_from_rows(tree, lengths, int(lengths.max(initial=0)), 0, if_wasteful=advice)
 
 
 @may_break_graph
@@ -273,9 +280,8 @@ def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None
     if longest > width:
         raise too_long((), f"episode {lengths.argmax()} has {longest}", width, "none")
     packed = select_rows(tree, is_kept.T.nonzero()[::-1])
-    if length is None:
-        check_scattering(packed, len(lengths) * width, (), padding_advice("`length=`"))
-    return ragged_from_rows(packed, lengths, width, 0, is_limited=False)
+    advice = padding_advice("`length=`") if length is None else None
+    return ragged_from_rows(packed, lengths, width, 0, if_wasteful=advice)
 
 
 def _flags(flags: Any, name: str) -> Array:

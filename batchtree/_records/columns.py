@@ -176,7 +176,7 @@ def unpadded_leaves(tree: Tree, slots: Slots, path: Path) -> Tree:
         is_flat = len(kind.batch_shape(marker_of(node), path)) == 1
         if flatten(node).plan.keeps_rows and not (slots.packs and is_flat):
             return map_leaves(lambda leaf: Unpadded(leaf, slots), node)
-        known = host_marker(node, path, "collate", "Use bt.stack.")
+        known = host_marker(node, path, "collate", "Call it before the traced function.")
         counts, items = kind.counts(known), present_items(node, known)
         wrap = slots.lists if kind.holds_lists else slots.masked
         new = wrap(counts.astype(kind.marker_dtype), lambda at: unpadded_leaves(items, at, path))

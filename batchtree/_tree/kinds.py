@@ -377,13 +377,19 @@ def require_room(node: RaggedNode, width: int, path: Path) -> None:
             check_marker(node, path)
 
 
+_IF_TOO_WIDE = padding_advice(
+    "bt.repad(tree, length=...)",
+    "bt.to_packed on trees with one batch axis, or bt.collate(rows, packed=True) on single rows",
+)
+
+
 def check_widening(nodes: Sequence[RaggedNode], width: int, path: Path) -> None:
     if not any([backends.is_traced(node.lengths) for node in nodes]):
         for node in nodes:
             require_room(node, width, path)
         padded = sum(_bytes_at_width(node, width) for node in nodes)
         data = sum(_bytes_at_width(node, max_len(node)) for node in nodes)
-        check_padding(padded, data, path, padding_advice("bt.repad(tree, length=...)"))
+        check_padding(padded, data, path, _IF_TOO_WIDE)
 
 
 def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) -> bool:

@@ -95,24 +95,20 @@ def is_wasteful(padded_bytes: int, data_bytes: int) -> bool:
     return padded_bytes > _MAX_PADDED_BYTES and data_bytes < _MIN_DATA_SHARE * padded_bytes
 
 
-def padding_advice(call: str) -> str:
-    return (
-        "Truncate the longest lists, batch lists of similar length together, or ask for it with "
-        f"{call}."
-    )
+def padding_advice(call: str, instead: str = "") -> str:
+    """`call` asks for the padding, and `instead` makes a Packed, which has none."""
+    padded = "Truncate the longest lists, batch lists of similar length together, or ask for it"
+    return f"{padded} with {call}." + (f" For no padding, use {instead}." if instead else "")
 
 
-BY_PAD = padding_advice("bt.pad(items, length=...)")
-
-
-def padding_error(padded_bytes: int, data_bytes: int, path: Path, fix: str = BY_PAD) -> ValueError:
+def padding_error(padded_bytes: int, data_bytes: int, path: Path, fix: str) -> ValueError:
     return ValueError(
         f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
         f"{data_bytes / padded_bytes:.2%} is data. {fix}"
     )
 
 
-def check_padding(padded_bytes: int, data_bytes: int, path: Path, fix: str = BY_PAD) -> None:
+def check_padding(padded_bytes: int, data_bytes: int, path: Path, fix: str) -> None:
     if is_wasteful(padded_bytes, data_bytes):
         raise padding_error(padded_bytes, data_bytes, path, fix)
 
@@ -266,7 +262,7 @@ def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree
     )
 
 
-def check_scattering(packed: Tree, rows: int, path: Path, fix: str = BY_PAD) -> None:
+def check_scattering(packed: Tree, rows: int, path: Path, fix: str) -> None:
     """Apply the limit on padding before `packed` is spread out over this many rows."""
     if not backends.is_traced(leaf_for_markers(packed)):
         leaves = flatten(packed).leaves

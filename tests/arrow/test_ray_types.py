@@ -17,24 +17,23 @@ X = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
 FLAT = X.reshape(4, 6).tolist()
 
 
-class Registered(pa.ExtensionType):
-    """The column's type as it is once Ray has been imported."""
+def as_registered(name, metadata, storage):
+    """The column as it is once Ray has been imported."""
 
-    def __init__(self, storage_type, name, metadata):
-        self.metadata = metadata
-        super().__init__(storage_type, f"ray.data.{name}")
+    class RayType(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return metadata
 
-    def __arrow_ext_serialize__(self):
-        return self.metadata
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage_type, serialized):
+            return cls(storage_type, f"ray.data.{name}")
 
-    @classmethod
-    def __arrow_ext_deserialize__(cls, storage_type, serialized):
-        return cls(storage_type, "unnamed", serialized)
+    return RayType(storage.type, f"ray.data.{name}").wrap_array(storage)
 
 
 def sources(name, metadata, storage):
     table = ray_table(name, metadata, storage)
-    known = pa.table({"x": Registered(storage.type, name, metadata).wrap_array(storage)})
+    known = pa.table({"x": as_registered(name, metadata, storage)})
     return [table, table.to_reader(max_chunksize=1), through_parquet(table), known]
 
 

@@ -1,0 +1,48 @@
+"""What the tables of advice are written with. `test_advice.py` runs them."""
+
+import functools
+import warnings
+from typing import NamedTuple
+from unittest import mock
+
+from batchtree._tree import padding
+
+
+class Advice(NamedTuple):
+    #: What the message says, word for word.
+    words: str
+    provoke: object
+    #: Each fix that it names, and that fix's result as plain values.
+    fixes: list
+
+
+def advice(words, provoke, *fixes):
+    return Advice(words, provoke, list(zip(fixes[::2], fixes[1::2], strict=True)))
+
+
+def with_little_memory(fn):
+    """`fn`, with a limit on padding that small data reaches."""
+
+    @functools.wraps(fn)
+    def limited():
+        with mock.patch.object(padding, "_MAX_PADDED_BYTES", 100):
+            return fn()
+
+    return limited
+
+
+def rows(**columns):
+    return [dict(zip(columns, row)) for row in zip(*columns.values())]
+
+
+def message_of(provoke):
+    """What a call raises or warns, or else the text that it gives."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            text = provoke()
+        except Exception as error:
+            text = str(error.args[0] if isinstance(error, KeyError) else error)
+            return text.split("from user code:")[0]  # torch.compile goes on to quote source.
+    assert isinstance(text, str), "Nothing was raised."
+    return text
