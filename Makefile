@@ -3,13 +3,17 @@ PYTHON ?= python3
 # The torch that the project is developed on. The package itself accepts a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test quick lint bench docs clean
+.PHONY: demo test test-frameworks quick lint bench docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/examples/rollout.py
 
 test: .venv-test/ready
 	.venv-test/bin/pytest -q -n auto --maxprocesses 4
+
+# Other people's frameworks, in an environment of their own. It lacks what tests/conftest.py needs.
+test-frameworks: .venv-frameworks/ready
+	.venv-frameworks/bin/pytest -q --confcutdir tests/frameworks tests/frameworks
 
 # For use between commits. tests/conftest.py says what it leaves out.
 quick: .venv-test/ready

@@ -8,6 +8,9 @@ from .trees import LIBRARIES, convert, random_schema, random_tree, snapshot
 
 torch.set_num_threads(1)
 
+# `make test-frameworks` runs those.
+collect_ignore = ["frameworks"]
+
 # How many seeds a quick run keeps. JAX compiles each new shape, so it gets examples only.
 QUICK_SEEDS = {"numpy": 4, "torch": 4, "jax": 0}
 # A test that uses one of these names starts an interpreter, which takes seconds.

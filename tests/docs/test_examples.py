@@ -1,5 +1,6 @@
 """The scripts in docs/examples run, and do what they say."""
 
+import json
 import re
 import runpy
 import statistics
@@ -93,3 +94,30 @@ def test_the_grpo_loss_and_its_gradient_equal_a_plain_loops():
     parameters = list(model.parameters())
     for parameter, gradient in zip(parameters, torch.autograd.grad(expected, parameters)):
         torch.testing.assert_close(parameter.grad, gradient, atol=1e-5, rtol=1e-4)
+
+
+def test_the_model_of_packed_blocks_learns(capsys):
+    runpy.run_path(str(EXAMPLES / "packed_blocks.py"), run_name="__main__")
+    first, *_, last = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))
+    assert last < 0.7 * first
+
+
+def test_the_loss_of_packed_blocks_equals_a_plain_loops(tmp_path):
+    script = runpy.run_path(str(EXAMPLES / "packed_blocks.py"))
+    lines, size = tmp_path / "corpus.jsonl", script["BLOCK"]
+    script["write_corpus"](lines)
+    bt.save_dataset(script["read_batches"](lines), tmp_path / "corpus")
+    blocks = list(script["blocks"](bt.Dataset(tmp_path / "corpus", packed=True), 0))
+    torch.manual_seed(1)
+    model = script["Model"]().double()
+    loss = sum(script["summed_loss"](model, block) for block in blocks)
+
+    texts = [json.loads(line)["text"].encode() for line in lines.read_text().splitlines()]
+    assert min(map(len, texts)) == 0 < size < max(map(len, texts))
+    assert len(blocks) <= 1 + sum(len(text[:size]) for text in texts) // size * 1.1
+    assert {block["tokens"].shape for block in blocks} == {(size,)}
+    expected = 0
+    for tokens in [torch.tensor(list(text[:size])) for text in texts if text]:
+        logits = model(tokens, torch.arange(len(tokens)), torch.tensor([0, len(tokens)]))
+        expected += torch.nn.functional.cross_entropy(logits[:-1], tokens[1:], reduction="sum")
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-9)
