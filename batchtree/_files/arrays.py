@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .container import (
     MAX_RANK,
     Entry,
     Reader,
+    Tensor,
     Writer,
     damaged,
     from_json,
@@ -66,8 +67,9 @@ def encode_array(x: Array, path: Path, name: str, writer: Writer) -> Entry:
     alignment = size if dtypes.kind(dtype) == "c" else 1
     if library == "jax" and size * math.prod(shape) >= _WORTH_ALIGNING:
         alignment = ALIGNMENT
-    tensor = writer.add(name, carrier.code, (*shape, *carrier.axes), pieces, alignment)
-    return {**entry, "dtype": dtype, "shape": shape, "tensor": tensor}
+    entry.update(dtype=dtype, shape=shape)
+    writer.add(entry, "tensor", name, carrier.code, (*shape, *carrier.axes), pieces, alignment)
+    return entry
 
 
 def _require_plain_tensor(x: Array, path: Path) -> None:
@@ -108,7 +110,16 @@ def _tensor_bytes(x: Array) -> Any:
     return to_bytes(x.numpy(force=True))
 
 
-def decode_array(entry: Entry, path: Path, reader: Reader) -> Array:
+class StoredArray(NamedTuple):
+    library: str
+    dtype: str
+    shape: Shape
+    #: The kind of JAX random key that it is the data of, if any.
+    key_kind: str | None
+    tensor: Tensor
+
+
+def locate_array(entry: Entry, path: Path, reader: Reader) -> StoredArray:
     library, dtype = read(entry, "library", str), read(entry, "dtype", str)
     shape, carrier = read_sizes(entry, "shape"), carrier_of(dtype)
     if carrier is None or library not in ("numpy", "torch", "jax"):
@@ -117,21 +128,41 @@ def decode_array(entry: Entry, path: Path, reader: Reader) -> Array:
     extent = carrier.item_size * math.prod([size or 1 for size in shape])
     if extent >= 2**63 or len(shape) > MAX_RANK:
         raise damaged(f"{show(path)} has the impossible shape {shape}")
-    data = reader.take(read(entry, "tensor", str), carrier.code, (*shape, *carrier.axes))
+    if library == "torch" and dtype not in backends.load("torch").DTYPES:
+        raise damaged(f"{show(path)} is a tensor of {dtype}, which torch lacks")
+    if entry.get("key") not in (None, *_KEY_KINDS):
+        raise damaged(f"{show(path)} holds an unknown kind of random key")
+    tensor = reader.locate(entry, "tensor", carrier.code, (*shape, *carrier.axes))
+    return StoredArray(library, dtype, shape, entry.get("key"), tensor)
+
+
+def decode_array(entry: Entry, path: Path, reader: Reader) -> Array:
+    library, dtype, shape, key_kind, tensor = locate_array(entry, path, reader)
+    x = _view(reader.take(tensor), host_dtype(library, dtype), shape, path)
+    return in_library(x, library, dtype, key_kind, path)
+
+
+def host_dtype(library: str, dtype: str) -> str:
+    """The NumPy dtype that holds the bits. For torch, it never needs ml_dtypes."""
+    carrier = carrier_of(dtype)
+    if library != "torch" or dtype in dtypes.NATIVE or carrier is None:
+        return dtype
+    return f"int{8 * carrier.item_size}"
+
+
+def in_library(x: Array, library: str, dtype: str, key_kind: str | None, path: Path) -> Array:
+    """A NumPy array of the `host_dtype` as an array of a library, which shares its memory."""
     if library == "torch":
         torch = backends.load("torch")
-        if dtype not in torch.DTYPES:
-            raise damaged(f"{show(path)} is a tensor of {dtype}, which torch lacks")
-        same_size = dtype if dtype in dtypes.NATIVE else f"int{8 * carrier.item_size}"
-        return torch.from_numpy(_view(data, same_size, shape, path)).view(torch.DTYPES[dtype])
+        return torch.from_numpy(x).view(torch.DTYPES[dtype])
     if library == "numpy":
-        return _view(data, dtype, shape, path)
+        return x
     if backends.load("jax").nearest_dtype(dtype) != dtype:
         raise ValueError(
             f"{show(path)} is a JAX array of {dtype}, which JAX would now narrow to 32 bits. "
             'First call jax.config.update("jax_enable_x64", True).'
         )
-    return _to_jax(_view(data, dtype, shape, path), entry.get("key"), path)
+    return _to_jax(x, key_kind, path)
 
 
 def _view(data: Array, dtype: str, shape: Shape, path: Path) -> Array:
@@ -144,8 +175,6 @@ def _view(data: Array, dtype: str, shape: Shape, path: Path) -> Array:
 def _to_jax(x: Array, key_kind: Any, path: Path) -> Array:
     import jax
 
-    if key_kind is not None and key_kind not in _KEY_KINDS:
-        raise damaged(f"{show(path)} holds an unknown kind of random key")
     try:
         # JAX may share the memory: nothing else refers to these bytes, so they never change.
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
@@ -165,7 +194,7 @@ def encode_objects(x: Array, path: Path, name: str, writer: Writer) -> Entry:
     if x.dtype.kind == "T":
         entry["string_dtype"] = options = {"coerce": x.dtype.coerce}
         if hasattr(x.dtype, "na_object"):
-            options["na_object"] = encode_constant(x.dtype.na_object, path)
+            options["na_object"] = encode_constant(x.dtype.na_object, path, writer)
     kinds, data, ends = bytearray(), bytearray(), []
     for item in x.reshape(-1).tolist():
         if type(item) is str:
@@ -178,27 +207,49 @@ def encode_objects(x: Array, path: Path, name: str, writer: Writer) -> Entry:
             kinds.append(_NONE)
         else:
             kinds.append(_CONSTANT)
-            data += to_json(encode_constant(item, path)).encode()
+            data += to_json(encode_constant(item, path, writer)).encode()
         ends.append(len(data))
     offsets = to_bytes(np.array([0, *ends], np.int64))
-    return {
-        **entry,
-        "size": len(data),
-        "kinds": writer.add(f"{name}.kinds", "U8", x.shape, lambda: [kinds]),
-        "offsets": writer.add(f"{name}.offsets", "I64", (x.size + 1,), lambda: [offsets]),
-        "bytes": writer.add(f"{name}.bytes", "U8", (len(data),), lambda: [data]),
-    }
+    entry["size"] = len(data)
+    writer.add(entry, "kinds", f"{name}.kinds", "U8", x.shape, lambda: [kinds])
+    writer.add(entry, "offsets", f"{name}.offsets", "I64", (x.size + 1,), lambda: [offsets])
+    writer.add(entry, "bytes", f"{name}.bytes", "U8", (len(data),), lambda: [data])
+    return entry
+
+
+class StoredObjects(NamedTuple):
+    #: `object`, or a StringDType.
+    dtype: np.dtype[Any]
+    shape: Shape
+    kinds: Tensor
+    offsets: Tensor
+    data: Tensor
+
+
+def locate_objects(entry: Entry, reader: Reader) -> StoredObjects:
+    shape, size = read_sizes(entry, "shape"), read(entry, "size", int)
+    is_text = "string_dtype" in entry
+    return StoredObjects(
+        _string_dtype(read(entry, "string_dtype", dict)) if is_text else np.dtype(object),
+        shape,
+        reader.locate(entry, "kinds", "U8", shape),
+        reader.locate(entry, "offsets", "I64", (math.prod(shape) + 1,)),
+        reader.locate(entry, "bytes", "U8", (size,)),
+    )
 
 
 def decode_objects(entry: Entry, path: Path, reader: Reader) -> Array:
-    shape, size = read_sizes(entry, "shape"), read(entry, "size", int)
-    count = math.prod(shape)
-    kinds = reader.take(read(entry, "kinds", str), "U8", shape)
-    offsets = reader.take(read(entry, "offsets", str), "I64", (count + 1,))
-    data = reader.take(read(entry, "bytes", str), "U8", (size,)).tobytes()
-    offsets = from_bytes(offsets, np.dtype(np.int64), (count + 1,))
-    if offsets[0] != 0 or offsets[-1] != size or (offsets[1:] < offsets[:-1]).any():
-        raise damaged(f"the offsets of {show(path)} do not rise from 0 to {size}")
+    stored = locate_objects(entry, reader)
+    kinds, data = reader.take(stored.kinds), reader.take(stored.data).tobytes()
+    offsets = from_bytes(reader.take(stored.offsets), np.dtype(np.int64), (len(kinds) + 1,))
+    if offsets[0] != 0 or offsets[-1] != len(data) or (offsets[1:] < offsets[:-1]).any():
+        raise damaged(f"the offsets of {show(path)} do not rise from 0 to {len(data)}")
+    items = decode_items(kinds, offsets, data, path)
+    return items.astype(stored.dtype, copy=False).reshape(stored.shape)
+
+
+def decode_items(kinds: Array, offsets: Array, data: bytes, path: Path) -> Array:
+    """A flat array of objects, given offsets that are sound."""
     bounds = offsets.tolist()
     try:
         items = [
@@ -209,10 +260,7 @@ def decode_objects(entry: Entry, path: Path, reader: Reader) -> Array:
         ]
     except UnicodeDecodeError:
         raise damaged(f"a string in {show(path)} is not valid UTF-8") from None
-    x = np.fromiter(items, object, count)
-    if "string_dtype" in entry:
-        x = x.astype(_string_dtype(read(entry, "string_dtype", dict)))
-    return x.reshape(shape)
+    return np.fromiter(items, object, len(items))
 
 
 def _other_item(kind: int, data: bytes, path: Path) -> Any:

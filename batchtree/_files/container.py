@@ -10,6 +10,8 @@ import mmap
 import os
 import reprlib
 import sys
+import threading
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
@@ -29,6 +31,8 @@ ITEM_SIZES = {
 ALIGNMENT = 64
 _MAX_HEADER = 100_000_000  # The limit of safetensors readers.
 _METADATA, _PADDING = "__metadata__", "__padding__"
+# From this many bytes on, a piece is summed on a thread while it is written.
+_WORTH_A_THREAD = 2**21
 
 
 Entry: TypeAlias = dict[str, Any]
@@ -43,6 +47,14 @@ def damaged(detail: str) -> ValueError:
 
 def unsavable(path: Path, what: str, fix: str) -> TypeError:
     return TypeError(f"Cannot save {show(path)}: a file cannot hold {what}. {fix}")
+
+
+def as_hex(checksum: int) -> str:
+    return f"{checksum:08x}"
+
+
+def wrong_checksum(name: str) -> ValueError:
+    return damaged(f"tensor {name!r} does not match its checksum")
 
 
 def to_json(value: Any) -> str:
@@ -102,6 +114,8 @@ class _Block(NamedTuple):
     #: Makes the bytes, piece by piece, so that no whole copy of an array is needed.
     pieces: Callable[[], Iterable[Any]]
     alignment: int
+    #: The node that names the tensor, and its member for the checksum.
+    checksum_at: tuple[Entry, str] | None = None
 
 
 def _byte_size(code: str, shape: Shape) -> int:
@@ -112,39 +126,56 @@ class Writer:
     """Collects the tensors of a file, and then writes it."""
 
     def __init__(self) -> None:
+        #: The oldest format that holds all that was encoded.
+        self.version = 1
         self._blocks: dict[str, _Block] = {}
+
+    def require_version(self, version: int) -> None:
+        self.version = max(self.version, version)
 
     def add(
         self,
+        entry: Entry,
+        member: str,
         name: str,
         code: str,
         shape: Shape,
         pieces: Callable[[], Iterable[Any]],
         alignment: int = 1,
-    ) -> str:
-        """Add a tensor, and return its name, which is `name` if that is free and valid."""
+    ) -> None:
+        """Add a tensor, and name it in a member of its node: as `name`, if that is free and valid.
+
+        Its checksum is a placeholder of the same width until `write_tensors` has run.
+        """
         name = name.encode(errors="backslashreplace").decode()
         if name == _METADATA or name.startswith(_PADDING):
             name = f"#{name}"
         while name in self._blocks:
             name += f"#{len(self._blocks)}"
-        self._blocks[name] = _Block(code, shape, pieces, max(alignment, ITEM_SIZES[code]))
-        return name
+        entry.update({member: name, f"{member}_crc32": as_hex(0)})
+        alignment = max(alignment, ITEM_SIZES[code])
+        self._blocks[name] = _Block(code, shape, pieces, alignment, (entry, f"{member}_crc32"))
 
-    def lay_out(self, metadata: dict[str, str]) -> bytes:
-        """Put the tensors in order, and return the bytes that go before them."""
+    def lay_out(self) -> None:
+        """Put the tensors in order."""
         # safetensors allows no gaps. Widest first aligns most; a tensor fills any gap left.
         blocks: dict[str, _Block] = {}
-        header: Entry = {_METADATA: metadata}
         end = 0
         for name, block in sorted(self._blocks.items(), key=lambda item: -item[1].alignment):
             gap = -end % block.alignment
-            placed = {f"{_PADDING}{end}": _zeros(gap), name: block} if gap else {name: block}
-            for key, (code, shape, _, _) in placed.items():
-                start, end = end, end + _byte_size(code, shape)
-                header[key] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
-            blocks.update(placed)
+            if gap:
+                blocks[f"{_PADDING}{end}"] = _zeros(gap)
+            blocks[name] = block
+            end += gap + _byte_size(block.code, block.shape)
         self._blocks = blocks
+
+    def header(self, metadata: dict[str, str]) -> bytes:
+        """The bytes that go before the tensors."""
+        header: Entry = {_METADATA: metadata}
+        end = 0
+        for name, (code, shape, *_) in self._blocks.items():
+            start, end = end, end + _byte_size(code, shape)
+            header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
         text = to_json(header).encode()
         text += b" " * (-(8 + len(text)) % ALIGNMENT)
         if len(text) > _MAX_HEADER:
@@ -155,11 +186,32 @@ class Writer:
             )
         return len(text).to_bytes(8, "little") + text
 
-    def write(self, file: BinaryIO, header: bytes) -> None:
-        file.write(header)
+    def write_tensors(self, file: BinaryIO) -> None:
+        """Write the tensors, and put their checksums in their nodes."""
         for block in self._blocks.values():
+            checksum = 0
             for piece in block.pieces():
-                file.write(piece)
+                checksum = _write_and_sum(file, piece, checksum)
+            if block.checksum_at is not None:
+                entry, member = block.checksum_at
+                entry[member] = as_hex(checksum)
+
+
+def _write_and_sum(file: BinaryIO, piece: Any, checksum: int) -> int:
+    sums: list[int] = []
+    thread = None
+    if len(piece) >= _WORTH_A_THREAD:
+        thread = threading.Thread(target=lambda: sums.append(zlib.crc32(piece, checksum)))
+        try:
+            thread.start()
+        except RuntimeError:  # At exit, or at the system's limit on threads.
+            thread = None
+    try:
+        file.write(piece)
+    finally:
+        if thread is not None:
+            thread.join()
+    return sums[0] if sums else zlib.crc32(piece, checksum)
 
 
 def _zeros(size: int) -> _Block:
@@ -173,14 +225,25 @@ class _Span(NamedTuple):
     shape: Shape
 
 
+class Tensor(NamedTuple):
+    """Where a tensor's bytes are in its file."""
+
+    name: str
+    start: int
+    end: int
+    checksum: str | None
+
+
 class Reader:
     """An open file whose header has been checked against its size."""
 
-    def __init__(self, file: BinaryIO, mapped: bool) -> None:
+    def __init__(self, file: BinaryIO, *, mapped: bool = False, verify: bool = False) -> None:
         size = os.fstat(file.fileno()).st_size
         header = _read_header(file, size)
         self.metadata: Entry = read(header, _METADATA, dict) if header.get(_METADATA) else {}
-        self.mapped = mapped
+        #: Whether every byte is read now, and so every check is made.
+        self.reads_all = verify or not mapped
+        self._mapped, self._needs_checksums = mapped, verify
         self._file, self._size, self._base = file, size, file.tell()
         self._entries = {name: entry for name, entry in header.items() if name != _METADATA}
         self._spans: dict[str, _Span] = {}
@@ -199,8 +262,9 @@ class Reader:
         if self._base + end < self._size:
             raise damaged(f"it has {self._size} bytes, but its header describes {self._base + end}")
 
-    def take(self, name: str, code: str, shape: Shape) -> Array:
-        """The bytes of a tensor, which must have this dtype and shape, as a writable array."""
+    def locate(self, entry: Entry, member: str, code: str, shape: Shape) -> Tensor:
+        """The tensor that a member of a node names. It must have this dtype and shape."""
+        name = read(entry, member, str)
         # Once only: leaves must not alias, nor a small file decode to a huge tree.
         span = self._spans.pop(name, None)
         if span is None:
@@ -209,8 +273,24 @@ class Reader:
             raise damaged(
                 f"tensor {name!r} is {span.code} {span.shape}, but the tree needs {code} {shape}"
             )
-        start, end = self._base + span.start, self._base + span.end
-        if self.mapped and start < end:
+        checksum = read(entry, f"{member}_crc32", str) if f"{member}_crc32" in entry else None
+        return Tensor(name, self._base + span.start, self._base + span.end, checksum)
+
+    def take(self, tensor: Tensor) -> Array:
+        """The bytes of a tensor, as a writable array."""
+        if self._needs_checksums and tensor.checksum is None:
+            raise ValueError(
+                f"Its tensor {tensor.name!r} has no checksum, as the first release wrote none. "
+                "Load it without verify=True, and save it again to add them."
+            )
+        data = self._bytes(tensor.start, tensor.end)
+        is_checked = self.reads_all and tensor.checksum is not None
+        if is_checked and as_hex(zlib.crc32(data)) != tensor.checksum:
+            raise wrong_checksum(tensor.name)
+        return data
+
+    def _bytes(self, start: int, end: int) -> Array:
+        if self._mapped and start < end:
             if self._map is None:
                 self._map = np.frombuffer(_map_privately(self._file, self._size), np.uint8)
             return self._map[start:end]

@@ -2,9 +2,11 @@
 
 import base64
 import datetime as dt
+import decimal
 import importlib
 import re
 import reprlib
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from .._tree.protocol import MAX_DEPTH, Path, field_names
 from .container import (
     ITEM_SIZES,
     Entry,
+    Writer,
     damaged,
     decode_text,
     encode_text,
@@ -120,6 +123,9 @@ def _to_counts(delta: dt.timedelta) -> list[int]:
     return [delta.days, delta.seconds, delta.microseconds]
 
 
+# The caller's own context might change the text, or read bad text as NaN. Neither use rounds.
+_DECIMALS = decimal.Context(capitals=1, traps=[decimal.InvalidOperation])
+
 # Each type's name in a file, the JSON types of its value, and how to write and read that.
 _Codec = tuple[str, tuple[type, ...], Callable[[Any], Any], Callable[[Any], Any]]
 _CODECS: dict[type, _Codec] = {
@@ -135,11 +141,19 @@ _CODECS: dict[type, _Codec] = {
     dt.time: ("time", (str,), dt.time.isoformat, dt.time.fromisoformat),
     dt.datetime: ("datetime", (str,), dt.datetime.isoformat, dt.datetime.fromisoformat),
     dt.timedelta: ("timedelta", (list,), _to_counts, lambda counts: dt.timedelta(*counts)),
+    decimal.Decimal: (
+        "decimal",
+        (str,),
+        _DECIMALS.to_sci_string,
+        lambda text: decimal.Decimal(text, _DECIMALS),
+    ),
+    uuid.UUID: ("uuid", (str,), str, uuid.UUID),
 }
+_SINCE_VERSION_2 = (decimal.Decimal, uuid.UUID)
 _BY_NAME = {codec[0]: codec for codec in _CODECS.values()}
 
 
-def encode_constant(value: Any, path: Path, depth: int = 0) -> Entry:
+def encode_constant(value: Any, path: Path, writer: Writer, depth: int = 0) -> Entry:
     if depth > MAX_DEPTH:
         raise too_deep(path)
     if value is None:
@@ -148,6 +162,8 @@ def encode_constant(value: Any, path: Path, depth: int = 0) -> Entry:
     if cls in _CODECS:
         name, _, write, _ = _CODECS[cls]
         entry = {"type": name, "value": write(value)}
+        if cls in _SINCE_VERSION_2:
+            writer.require_version(2)
         if cls is dt.datetime or cls is dt.time:
             if not isinstance(value.tzinfo, dt.timezone | None):
                 fix = "Give it a fixed offset, as with `.astimezone(datetime.UTC)`."
@@ -159,7 +175,7 @@ def encode_constant(value: Any, path: Path, depth: int = 0) -> Entry:
         data = _to_base64(to_bytes(np.asarray(value)))
         return {"type": "numpy", "dtype": name_of(value.dtype), "value": data}
     if cls is tuple or cls is frozenset or (isinstance(value, tuple) and hasattr(cls, "_fields")):
-        items = [encode_constant(item, path, depth + 1) for item in value]
+        items = [encode_constant(item, path, writer, depth + 1) for item in value]
         if cls is frozenset:  # Sorted, so that equal trees give equal files.
             return {"type": "frozenset", "items": sorted(items, key=to_json)}
         return tuple_entry(value, items)
@@ -183,7 +199,7 @@ def decode_constant(entry: Any, depth: int = 0) -> Any:
             raise TypeError(kind)
         value = parse(entry["value"])
         return value.replace(fold=1) if entry.get("fold") and "time" in kind else value
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
         raise damaged(f"{reprlib.repr(entry)} is not a valid value") from None
 
 

@@ -1,5 +1,8 @@
-"""The version 1 file, the classes that it names, and an exact reading of trees."""
+"""The fixtures, the classes that they name, an exact reading of trees, and files made by hand."""
 
+import json
+import re
+import zlib
 from collections import namedtuple
 
 import jax
@@ -12,6 +15,7 @@ import batchtree as bt
 from ..processes import ROOT
 
 FIXTURE = ROOT / "tests" / "fixtures" / "version1.safetensors"
+FIXTURE_2 = FIXTURE.with_name("version2.safetensors")
 
 
 # The fixture names these two classes by the module that they were in when it was written.
@@ -25,7 +29,7 @@ class Step(bt.TypedBatch):
 
 def exactly(x):
     """A tree as plain values that differ if any class, library, dtype, shape or bit does."""
-    if isinstance(x, (bt.Batch, bt.Ragged, bt.Masked, bt.Static)):
+    if isinstance(x, (bt.Batch, bt.Ragged, bt.Packed, bt.Masked, bt.Static)):
         return type(x), [(key, exactly(child)) for key, child in vars(x).items()]
     if isinstance(x, tuple):
         return type(x), [exactly(item) for item in x]
@@ -41,3 +45,32 @@ def exactly(x):
         content = [exactly(item) for item in x.flat] if x.dtype.kind in "OT" else x.tobytes()
         return type(x), repr(x.dtype), x.shape, content
     return type(x), x if type(x) is int else repr(x)
+
+
+def parts(content, *, checksums=True):
+    """The tensor table, the tree and the data of a file, read as the manual describes."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    table = json.loads(content[8:end])
+    text = table.pop("__metadata__")["batchtree.tree"]
+    text = text if checksums else re.sub(r',"[a-z]+_crc32":"[0-9a-f]{8}"', "", text)
+    return table, json.loads(text), bytearray(content[end:])
+
+
+def framed(header):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def assembled(table, tree, data=b"", version="1"):
+    """A file with a right checksum, so that the checks behind it are reached."""
+    text = tree if isinstance(tree, str) else json.dumps(tree)
+    checksum = f"{zlib.crc32(text.encode()):08x}"
+    metadata = {"batchtree.version": version, "batchtree.tree": text, "batchtree.crc32": checksum}
+    return framed({"__metadata__": metadata, **table}) + data
+
+
+def overwrite(table, data, name, position, value):
+    dtype = {"I64": np.int64, "U8": np.uint8}[table[name]["dtype"]]
+    start, end = table[name]["data_offsets"]
+    np.frombuffer(memoryview(data)[start:end], dtype)[position] = value

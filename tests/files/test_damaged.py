@@ -5,39 +5,18 @@ import os
 import pickle
 import re
 import tracemalloc
-import zlib
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 import batchtree as bt
 
-from .helpers import FIXTURE, exactly
+from .helpers import FIXTURE, assembled, exactly, overwrite, parts
 
 GOOD = FIXTURE.read_bytes()
 HEADER_END = 8 + int.from_bytes(GOOD[:8], "little")
-
-
-def parts(content):
-    """The tensor table, the tree and the data of a file, read as the manual describes."""
-    end = 8 + int.from_bytes(content[:8], "little")
-    table = json.loads(content[8:end])
-    return table, json.loads(table.pop("__metadata__")["batchtree.tree"]), bytearray(content[end:])
-
-
-def framed(header):
-    text = header if isinstance(header, bytes) else json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
-
-
-def assembled(table, tree, data=b"", version="1"):
-    """A file with a right checksum, so that the checks behind it are reached."""
-    text = tree if isinstance(tree, str) else json.dumps(tree)
-    checksum = f"{zlib.crc32(text.encode()):08x}"
-    metadata = {"batchtree.version": version, "batchtree.tree": text, "batchtree.crc32": checksum}
-    return framed({"__metadata__": metadata, **table}) + data
 
 
 @pytest.fixture
@@ -55,7 +34,7 @@ def load(tmp_path):
 def saved(tmp_path):
     def saved(tree):
         bt.save(tree, tmp_path / "good")
-        return parts((tmp_path / "good").read_bytes())
+        return parts((tmp_path / "good").read_bytes(), checksums=False)
 
     return saved
 
@@ -89,8 +68,8 @@ def test_foreign_files(load, tmp_path):
 
 
 def test_a_newer_version_is_named_whatever_else_it_changed(load):
-    with refused("version 2, but this batchtree reads up to version 1. Upgrade"):
-        load(assembled({"x": {"dtype": "NEW"}}, "?", version="2"))
+    with refused("version 3, but this batchtree reads up to version 2. Upgrade"):
+        load(assembled({"x": {"dtype": "NEW"}}, "?", version="3"))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -195,6 +174,10 @@ OBJECTS = {"type": "objects", "size": 0, "kinds": "x", "offsets": "x", "bytes": 
         (FOUR, pair(NONE, NONE, fields=["ﬁ", "fi"], **{"class": "m:T"}), "valid names"),
         (FOUR, {"type": "masked", "values": NONE, "valid": array([4])}, "not booleans"),
         (FOUR, {"type": "ragged", "values": array([4]), "lengths": NONE}, "None, not integers"),
+        (FOUR, {"type": "packed", "values": array([4]), "offsets": NONE}, "None, not integers"),
+        (FOUR, {"type": "scalar", "value": {"type": "decimal", "value": "1,5"}}, "not a valid"),
+        (FOUR, {"type": "scalar", "value": {"type": "uuid", "value": "12"}}, "not a valid"),
+        (FOUR, {**array([4]), "tensor_crc32": 7}, "lacks a str named 'tensor_crc32'"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",
 )
@@ -209,18 +192,15 @@ def test_a_header_that_disagrees_with_itself_or_the_data(table, tree, message, m
         tracemalloc.stop()
 
 
-def overwrite(table, data, name, position, value):
-    dtype = {"I64": np.int64, "U8": np.uint8}[table[name]["dtype"]]
-    start, end = table[name]["data_offsets"]
-    np.frombuffer(memoryview(data)[start:end], dtype)[position] = value
-
-
 @pytest.mark.parametrize("mmap", [True, False])
 @pytest.mark.parametrize(
     ("name", "position", "value", "message"),
     [
         ("r.lengths", 1, 3, "in 'r', `lengths` holds 3, but there is room for 0 to 2"),
         ("r.lengths", 0, -1, "holds -1"),
+        ("p.offsets", 0, 1, "in 'p', `offsets` starts at 1"),
+        ("p.offsets", 1, 4, "in 'p', `offsets` falls from 4 to 3"),
+        ("p.offsets", 2, HUGE, "in 'p', `offsets` holds 1099511627776, but there are 3 values"),
         ("s.offsets", 0, 1, "offsets of 's'"),
         ("s.offsets", 1, HUGE, "offsets of 's'"),
         ("s.offsets", 2, HUGE, "offsets of 's'"),
@@ -231,7 +211,8 @@ def overwrite(table, data, name, position, value):
     ],
 )
 def test_data_that_breaks_the_structure(name, position, value, message, mmap, load, saved):
-    table, tree, data = saved(bt.Batch(r=bt.pad([[1, 2], [3]]), s=["é", "b"]))
+    lists = bt.pad([[1, 2], [3]])
+    table, tree, data = saved(bt.Batch(p=bt.to_packed(lists), r=lists, s=["é", "b"]))
     overwrite(table, data, name, position, value)
     with refused(message):
         load(assembled(table, tree, data), mmap)
@@ -243,6 +224,40 @@ def test_a_full_read_checks_every_length(load, saved):
     overwrite(table, data, "lengths", -1, 2)
     with refused("holds 2"):
         load(assembled(table, tree, data), mmap=False)
+
+
+def test_late_offsets_of_a_mapped_file_are_checked_when_they_are_used(load, saved):
+    rows = 2**20 + 1
+    table, tree, data = saved(bt.Batch(p=bt.Packed(np.ones(rows, bool), np.arange(rows + 1))))
+    overwrite(table, data, "p.offsets", -1, HUGE)
+    with refused("in 'p', `offsets` holds"):
+        load(assembled(table, tree, data), mmap=False)
+    mapped = load(assembled(table, tree, data))
+    for idx in (-1, [0, -1], slice(-2, None)):
+        with pytest.raises(ValueError, match="'p', `offsets` holds"):
+            mapped[idx]
+
+
+@pytest.mark.parametrize("options", [{"mmap": False}, {"verify": True}], ids=str)
+def test_a_flipped_bit_in_any_tensor_is_found(options, tmp_path):
+    path = tmp_path / "bad.safetensors"
+    lists = bt.Packed(torch.arange(3), [0, 2, 3])
+    bt.save(bt.Batch(x=[0.5, 1], p=lists, s=["a", "b"], m=bt.Masked([1, 2], [True, False])), path)
+    bt.load(path, **options)
+    table, tree, data = parts(path.read_bytes())
+    assert len(table) == 8
+    for name, entry in table.items():
+        flipped = data.copy()
+        flipped[entry["data_offsets"][1] - 1] ^= 1
+        path.write_bytes(assembled(table, tree, flipped))
+        with refused(f"tensor '{name}' does not match its checksum"):
+            bt.load(path, **options)
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_verify_refuses_a_file_without_checksums(mmap):
+    with pytest.raises(ValueError, match=r"version1\.safetensors.*has no checksum"):
+        bt.load(FIXTURE, mmap=mmap, verify=True)
 
 
 def test_a_file_far_larger_than_memory_opens(tmp_path):

@@ -1,6 +1,7 @@
 """What goes into a file comes out of it, exactly, and safetensors agrees on the bytes."""
 
 import datetime as dt
+import decimal
 import enum
 import gc
 import json
@@ -8,7 +9,10 @@ import pickle
 import re
 import subprocess
 import sys
+import threading
 import tracemalloc
+import uuid
+import zlib
 from collections import namedtuple
 from typing import NamedTuple
 
@@ -27,7 +31,7 @@ import batchtree as bt
 from ..processes import ROOT
 from ..samples import objects
 from ..trees import Pair, cases, random_schema, random_tree
-from .helpers import FIXTURE, Sides, Step, exactly
+from .helpers import FIXTURE, FIXTURE_2, Sides, Step, exactly, parts
 
 SAFETENSORS_05_DTYPES = {
     *("BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "I16", "U16", "F16"),
@@ -52,6 +56,7 @@ def through(tree, path):
     assert {tensor["dtype"] for _, tensor in tensors} <= SAFETENSORS_05_DTYPES
     loaded = bt.load(path)
     assert exactly(bt.load(path, mmap=False)) == exactly(loaded)
+    assert exactly(bt.load(path, verify=True)) == exactly(loaded)
     return loaded
 
 
@@ -65,6 +70,13 @@ def test_generated_trees_survive(library, seed, path):
     lead = [(5,), (0,), (2, 3), ()][seed % 4]
     dtypes = ("float32", "float16", "int32", "int8", "uint8", "bool", "complex64")
     assert_survives(random_tree(rng, random_schema(rng, dtypes=dtypes), lead, library), path)
+
+
+@cases(20)
+def test_generated_trees_survive_packed(library, seed, path):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, ("ragged", random_schema(rng)), [(5,), (0,)][seed % 5 == 4], library)
+    assert_survives(bt.to_packed(tree, length=None if seed % 2 else 200), path)
 
 
 def random_bits(dtype, shape):
@@ -118,6 +130,8 @@ VALUES = [
     *(np.datetime64("2020-01-02"), np.datetime64("NaT", "s"), np.timedelta64(3, "ms")),
     *(dt.date(1, 2, 3), dt.time(4, 5, 6, 7), dt.timedelta(-1, 2, 3)),
     *(dt.datetime(2020, 1, 2, 3, fold=1), dt.datetime(2020, 1, 2, tzinfo=ZONE)),
+    *map(decimal.Decimal, ("1.50", "-0", "1E+9", "-Infinity", "NaN", "0." + "3" * 60)),
+    uuid.UUID(int=2**127 + 1),
 ]
 
 
@@ -244,6 +258,31 @@ def test_leaves_are_views_of_the_file_unless_mmap_is_off(path):
     for key, _ in tree.items():
         assert np.asarray(mapped[key]).tobytes() == bytes([9]) * len(x)
         assert np.asarray(copied[key]).tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_mapped_packed_stays_mapped_when_it_is_sliced_and_indexed(verify, path):
+    bt.save(bt.Batch(p=bt.Packed(np.arange(2**20), np.arange(0, 2**20 + 1, 2**10))), path)
+    loaded = bt.load(path, verify=verify)
+    tracemalloc.start()
+    views, picked = (loaded[1:-1], loaded[1:-1][5:9], loaded[7]), loaded[[9, 2]]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < loaded.p.values.nbytes / 20
+    assert all(np.shares_memory(view.p.values, loaded.p.values) for view in views)
+    assert picked.p.values[:: 2**10].tolist() == [9 * 2**10, 2 * 2**10]
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_a_checksum_is_the_crc32_of_the_whole_tensor(has_threads, path, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    if not has_threads:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    x = np.arange(2**21 + 5)  # One large piece, and a small one.
+    bt.save(x, path)
+    assert parts(path.read_bytes())[1]["tensor_crc32"] == f"{zlib.crc32(x.tobytes()):08x}"
 
 
 @pytest.mark.parametrize("mmap", [True, False])
@@ -462,9 +501,56 @@ def test_the_version_1_fixture_loads(mmap):
     assert exactly(bt.load(FIXTURE, mmap=mmap)) == exactly(version_1_tree())
 
 
-def test_saving_is_deterministic_and_still_writes_version_1(path):
+def version_of(path):
+    with safetensors.safe_open(path, "np") as file:
+        return file.metadata()["batchtree.version"]
+
+
+def test_a_tree_that_version_1_holds_gains_only_members_that_its_readers_ignore(path):
     bt.save(version_1_tree(), path)
-    assert path.read_bytes() == FIXTURE.read_bytes()
+    assert version_of(path) == "1"
+    assert parts(path.read_bytes(), checksums=False) == parts(FIXTURE.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        bt.Masked(bt.Packed([1], [0, 1]), [True]),
+        decimal.Decimal(1),
+        objects("a", uuid.UUID(int=1)),
+        bt.Static((1, frozenset({decimal.Decimal(1)}))),
+    ],
+    ids=lambda leaf: type(leaf).__name__,
+)
+def test_anything_new_makes_a_file_of_version_2(leaf, path):
+    bt.save({"a": leaf, "z": [1]}, path)
+    assert version_of(path) == "2"
+
+
+def version_2_tree():
+    """What the fixture holds. Neither may ever change."""
+    words = bt.Packed(objects("a", "naïve", None), [0, 2, 2, 3])
+    return bt.record(
+        padded=bt.Packed(np.array([1, 2, 3, 9], np.int16), [0, 2, 3]),
+        nested=bt.Packed(
+            bt.Batch(words=words, x=bt.Masked([0.5, 0, 2], [True, False, True])), [0, 3]
+        ),
+        optional=bt.Masked(bt.Packed(torch.tensor([4.0]), [0, 1, 1]), [True, False]),
+        jax=bt.Packed(jnp.array([5, 6]), [0, 2]),
+        values=objects(decimal.Decimal("-1.50"), decimal.Decimal("1E+9"), uuid.UUID(int=7)),
+        static=bt.Static((decimal.Decimal("0.1"), uuid.UUID(int=2**127))),
+    )
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_the_version_2_fixture_loads(mmap):
+    assert exactly(bt.load(FIXTURE_2, mmap=mmap, verify=True)) == exactly(version_2_tree())
+
+
+def test_saving_is_deterministic(path):
+    with decimal.localcontext(prec=1, capitals=0):
+        bt.save(version_2_tree(), path)
+    assert path.read_bytes() == FIXTURE_2.read_bytes()
 
 
 def test_the_manual_runs_and_shows_a_real_header(tmp_path, monkeypatch):
