@@ -43,7 +43,16 @@ from .._tree.shapes import row_count
 from .._tree.slots import Slots, Unpadded, place_leaves
 from .._tree.walks import model_container, require_same_structure
 from .axes import axis_order, holds_arrays, ragged_axes
-from .columns import NONE, Column, form_of, has_rows, opaque_fix, unpadded_leaves, unwrap_row
+from .columns import (
+    MANY_ITEMS,
+    NONE,
+    Column,
+    form_of,
+    has_rows,
+    opaque_fix,
+    unpadded_leaves,
+    unwrap_row,
+)
 from .hints import FIRST_AXIS, NO_HINTS, Axes, Hints, RaggedPaths, as_hints
 from .spec import (
     ArraySpec,
@@ -316,11 +325,12 @@ def _lists(column: Column, hints: Hints) -> Tree:
     lengths = column.lengths()
 
     def build(slots: Slots) -> Tree:
-        is_plain = hints.axes == FIRST_AXIS and not any(hints.past_ragged())
-        numbers = column.numbers(lengths, lambda x: x) if is_plain else None
-        if numbers is not None:
-            return Unpadded(numbers, slots)
-        items = column.items(slots, int(lengths.sum()))
+        count = int(lengths.sum())
+        if count > MANY_ITEMS and hints.axes == FIRST_AXIS and not any(hints.past_ragged()):
+            numbers = column.numbers(lengths, lambda x: x)
+            if numbers is not None:
+                return Unpadded(numbers, slots)
+        items = column.items(slots, count)
         # A `ragged` path to lists of arrays is about those arrays.
         goes_on = hints.is_ragged and any([has_rows(x) or type(x) is list for x in items.values])
         goes_on = goes_on or hints.axes != FIRST_AXIS
@@ -517,16 +527,17 @@ def _conformed_lists(column: Column, spec: ListSpec | AxisSpec, hints: Hints) ->
     lengths = column.lengths()
 
     def build(slots: Slots) -> Tree:
-        if is_plain and isinstance(item, ArraySpec) and _is_native_number(item):
+        count = int(lengths.sum())
+        if count > MANY_ITEMS and is_plain and isinstance(item, ArraySpec) and _is_number(item):
             numbers = column.numbers(lengths, lambda x: cast_exactly(x, item.dtype, (), _FIX))
             if numbers is not None:
                 return _fitted(numbers, item, slots, column.path)
-        return conform(column.items(slots, int(lengths.sum())), item, hints)
+        return conform(column.items(slots, count), item, hints)
 
     return column.slots.lists(lengths, build)
 
 
-def _is_native_number(spec: ArraySpec) -> bool:
+def _is_number(spec: ArraySpec) -> bool:
     return spec.dtype in dtypes.NATIVE and not (spec.shape or spec.is_open)
 
 

@@ -24,8 +24,8 @@ from .._tree.walks import map_tree
 NONE = type(None)
 # Lists that contain themselves multiply at each level. Past this many items, that is checked for.
 _SUSPECT_ITEMS = 10_000
-# How many Python numbers are converted at a time.
-_PIECE = 2**15
+#: Python numbers are converted `_PIECE` at a time, where there are more than `MANY_ITEMS`.
+_PIECE, MANY_ITEMS = 2**15, 2**18
 
 
 class Column:
@@ -82,15 +82,15 @@ class Column:
         return Column(items, slots, self.path, self.depth + 1)
 
     def numbers(self, lengths: Array, convert: Callable[[Array], Array]) -> Array | None:
-        """Very many Python numbers in lists, end to end, converted a piece at a time.
+        """The Python numbers in lists, end to end, converted a piece at a time.
 
         One Python list of them all would take 8 bytes for each. The result is None for any other
         items and for a fault: going by `items` then gives the result, or words the error.
         """
-        count, out = int(lengths.sum()), None
-        if count <= _PIECE or not self.types <= {list, tuple}:
+        if not self.types <= {list, tuple}:
             return None
-        offsets = offsets_of(lengths)
+        offsets, out = offsets_of(lengths), None
+        count = int(offsets[-1])
         for start in range(0, count, _PIECE):
             piece = _items_between(self.values, offsets, start, min(start + _PIECE, count))
             types = types_in(piece)

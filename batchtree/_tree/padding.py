@@ -101,16 +101,12 @@ def padding_advice(call: str, instead: str = "") -> str:
     return f"{padded} with {call}." + (f" For no padding, use {instead}." if instead else "")
 
 
-def padding_error(padded_bytes: int, data_bytes: int, path: Path, fix: str) -> ValueError:
-    return ValueError(
-        f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
-        f"{data_bytes / padded_bytes:.2%} is data. {fix}"
-    )
-
-
 def check_padding(padded_bytes: int, data_bytes: int, path: Path, fix: str) -> None:
     if is_wasteful(padded_bytes, data_bytes):
-        raise padding_error(padded_bytes, data_bytes, path, fix)
+        raise ValueError(
+            f"Padding {show(path)} would take {padded_bytes / 2**30:,.1f} GiB, of which only "
+            f"{data_bytes / padded_bytes:.2%} is data. {fix}"
+        )
 
 
 def leaf_for_markers(tree: Tree) -> Any:

@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array, Shape
-from .engine import flatten, places_of, rebuild
+from .engine import Flat, flatten, places_of, rebuild
 from .kinds import MASKED, RAGGED
 from .offsets import offsets_of
 from .packed import PACKED
-from .padding import byte_size, is_wasteful, length_mask, padding_error, scatter_leaf
+from .padding import byte_size, check_padding, is_wasteful, length_mask, scatter_leaf
 from .protocol import Path, Tree
 
 
@@ -25,13 +25,14 @@ class Slots:
     array with a length, or a flag, for each value of this level.
     """
 
+    _parent: Slots | None = None
+    _counts: Array = None
+    _is_axis = False
+
     def __init__(self, rows: int, *, packs: bool = False) -> None:
         self.shape: Shape = (rows,)
         #: Whether lists at this level become a Packed, which has one batch axis.
         self.packs = packs
-        self._parent: Slots | None = None
-        self._counts: Array = None
-        self._is_axis = False
 
     def lists(self, lengths: Array, build: Callable[[Slots], Tree]) -> Tree:
         """A Ragged or a Packed of what `build` makes in the slots of the items."""
@@ -121,15 +122,8 @@ def place_leaves(tree: Tree, fix_for: Callable[[Path], str]) -> Tree:
     """
     flat = flatten(tree)
     sizes = [leaf.bytes_in(leaf.slots.shape) for leaf in flat.leaves]
-    data_bytes = sum([byte_size(leaf.values) for leaf in flat.leaves])
-    if is_wasteful(sum(sizes), data_bytes):
-        largest = places_of(flat)[sizes.index(max(sizes))]
-        outermost = places_of(flat)[largest.under[0]] if largest.under else largest
-        fix = fix_for(outermost.path)
-        if_packed = sum([leaf.bytes_in(leaf.slots.shape_if_packed()) for leaf in flat.leaves])
-        if not is_wasteful(if_packed, data_bytes):
-            fix = f"Pass packed=True for lists without padding. Otherwise: {fix}"
-        raise padding_error(sum(sizes), data_bytes, largest.path, fix)
+    if is_wasteful(sum(sizes), data_bytes=0):  # Nearly always too small to look further.
+        _check_filler(flat, sizes, fix_for)
     leaves = [leaf.slots.place(leaf.values) for leaf in flat.leaves]
     # Markers are counted in NumPy, but belong in the library of their values.
     foreign = [i for i, leaf in enumerate(leaves) if backends.of(leaf) is not backends.NUMPY]
@@ -137,3 +131,14 @@ def place_leaves(tree: Tree, fix_for: Callable[[Path], str]) -> Tree:
         for j in places_of(flat)[i].under:
             leaves[j] = backends.to_library_of(leaves[j], leaves[i])
     return rebuild(flat, leaves)
+
+
+def _check_filler(flat: Flat, sizes: list[int], fix_for: Callable[[Path], str]) -> None:
+    data_bytes = sum([byte_size(leaf.values) for leaf in flat.leaves])
+    largest = places_of(flat)[sizes.index(max(sizes))]
+    outermost = places_of(flat)[largest.under[0]] if largest.under else largest
+    fix = fix_for(outermost.path)
+    if_packed = sum([leaf.bytes_in(leaf.slots.shape_if_packed()) for leaf in flat.leaves])
+    if not is_wasteful(if_packed, data_bytes):
+        fix = f"Pass packed=True for lists without padding. Otherwise: {fix}"
+    check_padding(sum(sizes), data_bytes, largest.path, fix)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, files, lists, operations, peers, scaling
+from . import compiled, corpus, files, lists, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
@@ -17,6 +17,7 @@ SECTIONS = {
     "large": scaling.large_leaves,
     "growth": scaling.growth,
     "compiled": compiled.run,
+    "corpus": corpus.run,
     "files": files.run,
     "import": scaling.import_time,
 }

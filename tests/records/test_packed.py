@@ -160,7 +160,10 @@ def test_converting_in_pieces_changes_no_result_and_no_error(library, odd):
         lists[row][-1] = odd
         for spec in specs:
             whole = outcome(lists, spec)
-            with mock.patch.object(columns, "_PIECE", 4):
+            with (
+                mock.patch.object(columns, "_PIECE", 4),
+                mock.patch("batchtree._records.collate.MANY_ITEMS", 0),
+            ):
                 assert outcome(lists, spec) == whole
 
 
