@@ -11,6 +11,7 @@ nav:
   - index.md
   - concepts.md
   - ragged.md
+  - packed.md
   - collating.md
   - lists.md
   - jit.md

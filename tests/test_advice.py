@@ -28,6 +28,9 @@ PAIR = Batch(x=[1, 2])
 NAMED = Batch(x=[1, 2], name=["a", "b"])
 WITH_Y = Batch(x=[3], y=[4])
 LISTS = bt.pad([[1, 2], [3]])
+PACKED = bt.to_packed(LISTS)
+SOME_LISTS = Masked(LISTS, [False, True])
+GRID = bt.collate([[[1], [2, 3]]])
 JAX_LISTS = bt.to_jax(LISTS)
 BOXES = bt.collate([{"boxes": [{"a": 1, "b": 2}]}])
 OPTIONAL = Masked([1, 2], [True, False])
@@ -316,6 +319,50 @@ TABLE = [
     advice('on their own, or pass missing="drop"',
            with_little_memory(lambda: bt.cat(RARE_FIELD, fill=0)),
            with_little_memory(lambda: len(bt.cat(RARE_FIELD, missing="drop"))), 100),
+    # Inside lists.
+    advice("pass bt.pad(np.array([first, second]))", lambda: bt.lists.concat([LISTS, 0]),
+           lambda: bt.lists.concat([LISTS, bt.pad(A([0]))]), [[1, 2, 0], [3, 0]]),
+    advice("as in x[:, None]", lambda: bt.lists.concat([LISTS, PAIR.x]),
+           lambda: bt.lists.concat([LISTS, PAIR.x[:, None]]), [[1, 2, 1], [3, 2]]),
+    advice("Pass its `.dense()[0]`", lambda: bt.lists.concat([LISTS, SOME_LISTS]),
+           lambda: bt.lists.concat([LISTS, SOME_LISTS.dense()[0]]), [[1, 2], [3, 3]]),
+    advice("Pass its `.dense()[0]`", lambda: bt.lists.filter(LISTS, SOME_LISTS > 1),
+           lambda: bt.lists.find((SOME_LISTS > 1).dense()[0]), [0, 0]),
+    advice("Pass plain values, as `.dense()` gives", lambda: bt.lists.slice(LISTS, OPTIONAL),
+           lambda: bt.lists.slice(LISTS, OPTIONAL.dense()[0]), [[2], [3]]),
+    advice("to pick by position, use bt.lists.take", lambda: bt.lists.filter(LISTS, LISTS - 1),
+           lambda: bt.lists.filter(LISTS, LISTS - 1 != 0), [[2], [3]],
+           lambda: bt.lists.take(LISTS, -LISTS, empty=0), [[2, 1], [0]]),
+    advice('bt.reduce(mask, "any", axis=2)', lambda: bt.lists.find(GRID > 1),
+           lambda: bt.lists.find(bt.reduce(GRID > 1, "any", axis=2)), [1],
+           lambda: bt.lists.find((GRID > 1).values), [[1, 0]]),
+    advice("or pick the field to add up", lambda: bt.lists.cumsum(bt.pad([NAMED])),
+           lambda: bt.lists.cumsum(bt.drop(bt.pad([NAMED]), "name")), [rows(x=[1, 3])]),
+    advice("with no axis 1 to reduce", lambda: bt.reduce(SHALLOW, "sum", axis=1),
+           lambda: bt.reduce(bt.drop(SHALLOW, "y"), "sum", axis=1), rows(x=[2])),
+    advice("Pass axis=1.", lambda: bt.reduce(LISTS, "argmax", axis=0),
+           lambda: bt.reduce(LISTS, "argmax", axis=1), [1, 0]),
+    advice("Pass axis=(0, 1) for that field alone", lambda: bt.reduce(BOXES, "sum", axis=0),
+           lambda: bt.reduce(BOXES.boxes, "sum", axis=(0, 1)), {"a": 1, "b": 2}),
+    advice("add `[:, :, None]` to it", lambda: COLUMN_LISTS * PAIR.x[:, None],
+           lambda: COLUMN_LISTS * PAIR.x[:, None][:, :, None], [[[1], [1]], [[2]]]),
+    advice("bt.lists.slice(r, stop=budget)", lambda: bt.bucket(LISTS.lengths, 1),
+           lambda: bt.bucket(bt.lists.slice(LISTS, stop=1).lengths, 1), [[0], [1]]),
+    # Packed lists.
+    advice("Pad it first, with bt.repad", lambda: bt.stack([PACKED]),
+           lambda: bt.stack([bt.repad(PACKED)]), [[[1, 2], [3]]]),
+    advice("Pad it first, with bt.repad", lambda: bt.reshape(PACKED, (1, 2)),
+           lambda: bt.reshape(bt.repad(PACKED), (1, 2)), [[[1, 2], [3]]]),
+    advice("Pad them with bt.repad", lambda: PACKED[:, 0],
+           lambda: bt.repad(PACKED).values[:, 0], [1, 3]),
+    advice("pad the lists with bt.repad(tree, length=...)", lambda: jitted(lambda p: p[1:], PACKED),
+           lambda: jitted(lambda p: bt.repad(p, length=2)[1:], PACKED), [[3]]),
+    advice("bt.Packed(array, lists.offsets)", lambda: PACKED * PAIR.x,
+           lambda: PACKED * PAIR.x[:, None], [[1, 2], [6]],
+           lambda: PACKED * bt.Packed([1, 0, 1], PACKED.offsets), [[1, 0], [3]]),
+    advice("`offsets` holds 6, but there are 3 values. Use bt.apply",
+           lambda: bt.to_list(bt.tree_map(lambda x: x * 2, PACKED)),
+           lambda: bt.apply(lambda x: x * 2, PACKED), [[2, 4], [6]]),
     # Libraries.
     advice("Cast other fields with bt.apply", lambda: bt.to_torch(PAIR, dtype=torch.int8),
            lambda: str(bt.apply(torch.Tensor.char, bt.to_torch(PAIR)).x.dtype), "torch.int8"),
@@ -468,4 +515,4 @@ def test_every_message_that_names_a_function_has_a_row():
         for place, pattern in patterns.items()
         if not any(re.search(pattern, message) for message in messages)
     ]
-    assert unreached == []
+    assert not unreached, " ".join(unreached)
