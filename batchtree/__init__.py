@@ -2,7 +2,7 @@
 
 from sys import modules as _modules
 
-from . import distributed, lists
+from . import distributed, lists, replay
 from ._arrow import from_arrow, to_arrow
 from ._describe import describe
 from ._files import load, save
@@ -32,6 +32,7 @@ from ._ops.reduce import isnull, reduce
 from ._ops.repad import repad, to_packed
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.where import where
+from ._ops.windows import windows
 from ._ops.write import allocate, clear, set_rows
 from ._records.collate import collate, collate_columns
 from ._records.spec import Spec, check, spec_of
@@ -82,6 +83,7 @@ __all__ = [
     "register",
     "rename",
     "repad",
+    "replay",
     "reshape",
     "save",
     "segment",
@@ -109,6 +111,7 @@ __all__ = [
     "unstack",
     "update",
     "where",
+    "windows",
 ]
 
 # A pickled pipeline then names `batchtree.collate`, and outlives any move of the private modules.

@@ -18,6 +18,7 @@ LAYERS = [
     {"_records"},
     {
         "lists",
+        "replay",
         "_transforms",
         "_describe",
         "_files",

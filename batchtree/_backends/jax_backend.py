@@ -12,9 +12,11 @@ from .dtypes import Array, Shape
 
 NAME = "jax"
 ARRAY_TYPE = jax.Array
+TRACER_TYPE = jax.core.Tracer
 
 broadcast_to = jnp.broadcast_to
 clip = jnp.clip
+copy = jnp.copy
 concatenate = jnp.concatenate
 stack = jnp.stack
 take_along = jnp.take_along_axis
@@ -27,7 +29,7 @@ index = operator.getitem
 
 
 def is_traced(x: Array) -> bool:
-    return isinstance(x, jax.core.Tracer)
+    return isinstance(x, TRACER_TYPE)
 
 
 may_need_gradient = is_traced

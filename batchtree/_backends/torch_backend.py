@@ -15,11 +15,13 @@ from .numpy_backend import MASK_WORTH_COPYING
 
 NAME = "torch"
 ARRAY_TYPE = torch.Tensor
+DENSE = torch.strided
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 as_tensor = torch.as_tensor
 clip = torch.clamp
 is_compiling = torch.compiler.is_dynamo_compiling
+is_compiler_active = private.is_compiler_active
 warn_while_compiling = private.warn_while_compiling
 
 _NAMES = {
@@ -377,6 +379,10 @@ def is_generator(rng: Any) -> bool:
 
 def permutation(size: int, rng: torch.Generator) -> Array:
     return to_numpy(torch.randperm(size, generator=rng, device=rng.device))
+
+
+def uniforms(shape: Any, rng: torch.Generator) -> Array:
+    return to_numpy(torch.rand(shape, generator=rng, dtype=torch.float64, device=rng.device))
 
 
 def outside_graph(fn: Any, reason: str) -> Any:

@@ -6,6 +6,7 @@ so that eager work goes on.
 
 import contextlib
 import operator
+import sys
 import warnings
 from typing import Any
 
@@ -32,6 +33,7 @@ _count_dispatch_modes = _found("_C._len_torch_dispatch_stack", _no)
 _is_jit_tracing = _found("_C._is_tracing", _no)
 _is_key_included = _found("_C._dispatch_tls_is_dispatch_key_included", _no)
 _PRE_DISPATCH = _found("_C.DispatchKey.PreDispatch", None)
+_frame_callback = _found("_C._dynamo.eval_frame.get_eval_frame_callback", _no)
 _FX = _found("fx._symbolic_trace", None)
 _FORWARD_AD = _found("autograd.forward_ad", None)
 
@@ -53,6 +55,11 @@ def is_recording() -> bool:
     if getattr(_FX, "_is_fx_tracing_flag", False):
         return bool(_count_dispatch_modes() > 0 or _is_key_included(_PRE_DISPATCH))
     return bool(_is_jit_tracing() or (_count_dispatch_modes() and torch.compiler.is_compiling()))
+
+
+def is_compiler_active() -> bool:
+    """Whether torch.compile may trace the frames that this thread starts."""
+    return "torch._dynamo" in sys.modules and _frame_callback() is not None
 
 
 def is_in_forward_mode() -> bool:

@@ -232,7 +232,7 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
     tree = fields_outermost(_tree_with_fields(b, "to_dict"))
     children = children_of(tree) or {}
     if not flat:
-        return {str(key): _as_dicts(child) for key, child in children.items()}
+        return {str(key): as_dicts(child) for key, child in children.items()}
     out: dict[str, Any] = {}
     seen: dict[str, Path] = {}
     closed: set[Path] = set()  # A wrapper is one value, whatever fields it has.
@@ -246,14 +246,14 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
                 f"The paths {seen[name]} and {path} would both be the key '{name}'. Rename one, or "
                 "use flat=False."
             )
-        seen[name], out[name] = path, _as_dicts(value)
+        seen[name], out[name] = path, as_dicts(value)
     return out
 
 
-def _as_dicts(tree: Tree) -> Any:
+def as_dicts(tree: Tree) -> Any:
     if isinstance(tree, BatchNode):
-        return {key: _as_dicts(child) for key, child in tree.__dict__.items()}
-    return make_tuple(type(tree), [_as_dicts(x) for x in tree]) if isinstance(tree, tuple) else tree
+        return {key: as_dicts(child) for key, child in tree.__dict__.items()}
+    return make_tuple(type(tree), [as_dicts(x) for x in tree]) if isinstance(tree, tuple) else tree
 
 
 def partition(b: Any, where: Where) -> tuple[Any, Any]:

@@ -147,13 +147,17 @@ def permuter(rng: Any) -> Callable[[int], Array]:
     """A function that draws a permutation of a given size from `rng`, a new one each time."""
     if backends.TORCH is not None and backends.TORCH.is_generator(rng):
         return partial(backends.TORCH.permutation, rng=rng)
+    advice = "With a JAX key, index with jax.random.permutation(key, len(tree))."
+    return as_generator(rng, advice).permutation
+
+
+def as_generator(rng: Any, advice: str) -> np.random.Generator:
     is_seed = isinstance(rng, (int, np.integer)) and not isinstance(rng, bool) and rng >= 0
     if not (is_seed or isinstance(rng, np.random.Generator)):
         raise TypeError(
-            f"`rng` must be a seed from 0 up, or a NumPy or torch Generator; got {rng!r}. With a "
-            "JAX key, index with jax.random.permutation(key, len(tree))."
+            f"`rng` must be a seed from 0 up, or a NumPy or torch Generator; got {rng!r}. {advice}"
         )
-    return np.random.default_rng(rng).permutation
+    return np.random.default_rng(rng)
 
 
 #: Stands in a LazyRows for a row that is not made yet, so that C code never sees a short list.

@@ -33,9 +33,8 @@ def concrete(leaf: Any, what: str, instead: str) -> Array:
 
 def _compiler_may_be_watching() -> bool:
     # After a break, torch.compile may run one frame as it is and still trace those that it calls.
-    return backends.is_compiling() or (
-        backends.TORCH is not None and "torch._dynamo" in sys.modules
-    )
+    torch = backends.TORCH
+    return torch is not None and (torch.is_compiling() or torch.is_compiler_active())
 
 
 def may_break_graph(fn: Callable[P, R]) -> Callable[P, R]:

@@ -1,0 +1,108 @@
+"""`windows`: the steps around some anchors, cut where an episode ends."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .._nodes.wrappers import Masked
+
+
+def windows(tree: Any, at: Any, *, before: int = 0, after: int = 0, ends: Any = None) -> Masked:
+    """The steps around each anchor, as a Masked of batch shape `[n, before + 1 + after]`.
+
+    The anchor stands at position `before`. The end of its episode, and the edges of the data, cut a
+    window. A place that is cut is not valid, and its `values` repeat the nearest step that is.
+    Those repeats are padding, which arithmetic does not keep: read `.values` before you compute.
+
+    Args:
+        tree: Steps of shape `[T]`, or `[T, N]` for `N` environments.
+        at: The anchors: an integer array of times, or for `[T, N]` a pair `(times, environments)`.
+        before: How many earlier steps a window holds.
+        after: How many later ones.
+        ends: A path or an array, true on the last step of each episode.
+
+    Examples:
+        >>> done = np.array([False, False, True, False, False])
+        >>> w = bt.windows(np.arange(5) * 10, [2, 3], before=1, after=1, ends=done)
+        >>> w.values.tolist(), w.valid.tolist()
+        ([[10, 20, 20], [30, 30, 40]], [[True, True, False], [False, True, True]])
+    """
+    tree = as_tree(tree)
+    before, after = as_int(before, "before", 0), as_int(after, "after", 0)
+    parts = at if isinstance(at, tuple) else (at,)
+    if not 0 < len(parts) < 3:
+        raise ValueError(f"`at` is an array of times, or a pair of arrays; got {in_words(at)}.")
+    require_row_leaves(flatten(tree), "windows")
+    shape = axis_sizes(with_flags_to_rank(flatten(tree), len(parts)), range(len(parts)))
+    like = leaf_for_markers(tree)
+    times, *others = [_anchors(x, size, like)[..., None] for x, size in zip(parts, shape)]
+    if others and shape_of(times) != shape_of(others[0]):
+        raise ValueError(
+            f"`at` has times of shape {shape_of(times)[:-1]}, but environments of shape "
+            f"{shape_of(others[0])[:-1]}. Give each anchor one of each."
+        )
+    backend = backends.of(times)
+    steps = times + (backend.arange(before + 1 + after, times) - before)
+    inside = backend.clip(steps, 0, shape[0] - 1)
+    is_last = (steps < 0) | (steps >= shape[0] - 1)
+    if ends is not None:
+        flags = backends.to_library_of(_as_ends(tree, ends, shape), times)
+        is_last = is_last | (select_rows(flags, (inside, *others)) != 0)
+    offsets, valid = cut_windows(is_last, before)
+    window: Masked = MASKED.make(select_rows(tree, (times + offsets, *others)), valid)
+    return window
+
+
+def cut_windows(is_last: Array, before: int) -> tuple[Array, Array]:
+    """For each place, how far from the anchor its step is, and whether that is the place's own.
+
+    `is_last` says, along its last axis, which steps of each window end an episode.
+    """
+    backend, axis, width = backends.of(is_last), is_last.ndim - 1, is_last.shape[-1]
+    own = backend.arange(width, is_last) - before
+    offsets = backend.broadcast_to(own, tuple(is_last.shape))
+    if before > 0:
+        first = backend.reduce("max", (own[:before] + before + 1) * is_last[..., :before], axis)
+        first = backends.as_array(first)[..., None] - before
+        offsets = backend.where(own < first, first, offsets)
+    if width > before + 1:
+        after = width - 1 - before
+        lost = backend.reduce("max", (after - own[before:]) * is_last[..., before:], axis)
+        last = after - backends.as_array(lost)[..., None]
+        offsets = backend.where(own > last, last, offsets)
+    return offsets, offsets == own
+
+
+def _anchors(at: Any, size: int, like: Any) -> Array:
+    """Positions along one axis, checked and counted from its start."""
+    if isinstance(at, (list, range, int)) and not backends.is_compiling():
+        at = np.asarray(at, None if np.size(at) else np.int64)
+    at = backends.traceable(at)
+    if not backends.is_array(at) or dtypes.kind(backends.dtype_name(at)) not in "iu":
+        got = f"dtype {backends.dtype_name(at)}" if backends.is_array(at) else in_words(at)
+        raise TypeError(f"`at` must hold integers, got {got}. For a mask, pass `mask.nonzero()`.")
+    backend = backends.of(at)
+    if not backends.is_traced(at):
+        return backends.to_library_of(checked_positions(backends.host(at), 0, size), like)
+    at = backend.astype(at, "int64")
+    return at + (at < 0) * size
+
+
+def _as_ends(tree: Tree, ends: Any, shape: Shape) -> Array:
+    name = show(ends) if is_path(ends) else "`ends`"
+    flags = read_path(tree, ends) if is_path(ends) else as_tree(ends)
+    require_flags(flags, shape, name)
+    return flags
+
+
+def require_flags(flags: Tree, shape: Shape, name: str) -> None:
+    """Raise unless there is a bool, or a number that stands for one, for each step."""
+    if not is_leaf(flags) or dtypes.kind(backends.dtype_name(flags)) not in "biuf":
+        got = f"of dtype {backends.dtype_name(flags)}" if is_leaf(flags) else in_words(flags)
+        raise TypeError(f"{name} is {got}, but must hold a bool for each step.")
+    if shape_of(flags) != shape:
+        hint = " Drop its last axis." if shape_of(flags) == (*shape, 1) else ""
+        if not hint and len(shape) == 1 and shape_of(flags)[:-1] == shape:
+            hint = " For several environments, pass `at` as a pair."
+        raise ValueError(f"{name} has shape {shape_of(flags)}, but must have {shape}.{hint}")

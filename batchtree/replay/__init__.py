@@ -1,0 +1,198 @@
+"""A replay buffer whose calls are functions: each change gives the buffer to use from then on.
+
+It works on NumPy, torch and JAX, and on JAX also inside `jit`, `scan` and `vmap`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from .._nodes.batch import Batch
+from .._ops.write import allocate
+from ._buffer import Buffer
+
+__all__ = ["Buffer", "add", "contents", "create", "extend", "prioritize", "sample"]
+
+Buffer.__module__ = __name__
+
+
+@breaks_graph
+def create(
+    example: Any,
+    capacity: int,
+    *,
+    envs: int | None = None,
+    ends: PathLike | None = None,
+    final: PathLike | None = None,
+    prioritized: bool = False,
+    missing: Literal["raise", "fill", "mask"] = "raise",
+    length: int | Mapping[Any, int | Sequence[int]] | None = None,
+) -> Buffer:
+    """An empty buffer.
+
+    Args:
+        example: One environment's step, or what else `allocate` takes. It sets the fields, their
+            shapes and dtypes, the library and the device.
+        capacity: The most steps to hold, over all environments, rounded down to a multiple of them.
+        envs: The number of environments. Each step then has a row for each.
+        ends: The path of a field that is true on an episode's last step. It cuts windows.
+        final: In place of `ends`, the path of a field that is true on a row that holds only an
+            episode's last observation, as Gymnasium's autoreset step does. Such a row ends its
+            episode, and is never an anchor.
+        prioritized: Whether steps are drawn in proportion to their priorities.
+        missing: For a key that a step lacks, or that is new: "raise", "fill" it with zeros, or
+            "mask" it, as `cat` does.
+        length: The width of the Ragged fields, as in `repad`.
+
+    Examples:
+        >>> step = {"obs": np.zeros(4, np.float32), "done": False}
+        >>> len(bt.replay.create(step, 1000, envs=8, ends="done"))
+        0
+    """
+    require_choice("missing", missing, ("raise", "fill", "mask"))
+    envs = None if envs is None else int(as_int(envs, "envs", 1))
+    capacity = int(as_int(capacity, "capacity", envs or 1))
+    if ends is not None and final is not None:
+        raise ValueError("Pass `ends` or `final`, not both: a final row ends its episode.")
+    row = allocate(example, 1, length=length)
+    like = leaf_for_markers(row)
+    if not flatten(row).leaves:
+        raise ValueError("The example has no fields to hold. Pass one whole step.")
+    require_room_for_items(row)
+    keys = None if ends is None and final is None else resolve(row, final if ends is None else ends)  # type: ignore[arg-type]
+    if keys is not None:
+        require_flags(select_rows(read_keys(row, keys), 0), (), f"In the example, {show(keys)}")
+    width = None if isinstance(length, Mapping) or length is None else int(length)
+    capacity -= capacity % (envs or 1)
+    settings = Settings(capacity, envs, keys, final is not None, bool(prioritized), missing, width)
+    return resumed(State(settings, map_leaves(lambda x: blank_rows(x, 1, (0,), like), row), 0, None, 1.0))
+
+
+def _successor(buf: Buffer, ring: Any) -> Buffer:
+    # A traced call consumes nothing, so that both branches of `lax.cond` can take one buffer.
+    if ring is buf._ring or not ring.is_traced():
+        buf._ring = None
+    return handle_on(ring, type(buf))
+
+
+@breaks_graph
+def add(buf: Buffer, step: Any) -> Buffer:
+    """The buffer with one more step, in place of its oldest if it is full. `buf` is consumed.
+
+    A step is one record, or with `envs` a row for each environment. Its values may be of any
+    library, and must fit the fields. One that is refused leaves `buf` whole and usable.
+
+    Examples:
+        >>> buf = bt.replay.create({"reward": np.float32(0)}, 100, envs=2)
+        >>> len(bt.replay.add(buf, {"reward": [1.0, 0.5]}))
+        2
+    """
+    return _successor(buf, ring_of(buf).add(step))
+
+
+@breaks_graph
+def extend(buf: Buffer, steps: Any) -> Buffer:
+    """`add` for steps of shape `[T]`, or `[T, N]` with `envs`. Of too many, the newest are kept.
+
+    Examples:
+        >>> buf = bt.replay.extend(bt.replay.create({"t": 0}, 3), {"t": np.arange(5)})
+        >>> bt.replay.contents(buf).t
+        array([2, 3, 4])
+    """
+    ring = ring_of(buf)
+    if is_list(steps) and (len(steps) == 0 or any(map(is_record, steps))):
+        if len(steps) == 0:
+            return _successor(buf, ring)
+        steps = stack(steps, missing=ring.layout.settings.missing)
+    return _successor(buf, ring.extend(steps, count_steps(steps)))
+
+
+@breaks_graph
+def sample(
+    buf: Buffer, n: int, rng: Any, *, before: int = 0, after: int = 0, beta: Any = 1.0
+) -> Batch:
+    """`n` steps drawn with replacement, as a Batch of `rows`, `id` and `weight`.
+
+    With `before` or `after`, `rows` is what `windows` gives for those anchors. An anchor then
+    needs that many older and newer steps of its environment in the buffer.
+
+    Args:
+        buf: The buffer.
+        n: How many to draw.
+        rng: A NumPy or torch Generator, or a seed. For a JAX buffer, a key, or NumPy's.
+        before: How many earlier steps a window holds.
+        after: How many later ones.
+        beta: `weight` is `priority ** -beta`, over its largest value in the sample. It is 1 if the
+            buffer is not prioritized.
+
+    Raises:
+        ValueError: If there is nothing to draw. Under tracing, the weights are 0 instead.
+
+    Examples:
+        >>> buf = bt.replay.extend(bt.replay.create({"t": 0}, 100), {"t": np.arange(3)})
+        >>> bt.replay.sample(buf, 2, np.random.default_rng(0), before=1, after=1).rows.values.t
+        array([[0, 1, 2],
+               [0, 1, 2]])
+    """
+    ring = ring_of(buf)
+    if not (type(n) is type(before) is type(after) is int and min(n, before, after) >= 0):
+        n, before, after = as_int(n, "n", 0), as_int(before, "before", 0), as_int(after, "after", 0)
+    if not (type(beta) is float and 0 <= beta < math.inf):
+        _require_exponent(beta)
+    leaves, valid, ids, weight = ring.sample(n, rng, before, after, beta)
+    rows = rebuild(ring.layout.flat, leaves)
+    rows = rows if valid is None else MASKED.make(rows, valid)
+    return make_node(Batch, ("id", "rows", "weight"), (ids, rows, weight))
+
+
+def _require_exponent(beta: Any) -> None:
+    is_number = is_leaf(beta) and rank_of(beta) == 0 and type_of(beta).kind in "iuf"
+    if not is_number or not (backends.is_traced(beta) or 0 <= beta < math.inf):
+        raise ValueError(f"`beta` must be a number from 0 up, got {beta!r}.")
+
+
+@breaks_graph
+def prioritize(buf: Buffer, id: Any, priorities: Any) -> Buffer:
+    """The buffer with new priorities for the steps that were drawn. `buf` is consumed.
+
+    A step is drawn in proportion to its priority, so apply any exponent first. The id of a step
+    that has been overwritten is ignored, and a repeated one takes its largest priority.
+
+    Raises:
+        ValueError: If a priority is NaN, infinite or negative. Under tracing it is ignored.
+
+    Examples:
+        >>> buf = bt.replay.create({"t": 0}, 100, prioritized=True)
+        >>> buf = bt.replay.extend(buf, {"t": np.arange(2)})
+        >>> drawn = bt.replay.sample(buf, 20, rng=0)
+        >>> buf = bt.replay.prioritize(buf, drawn.id, drawn.rows.t)
+        >>> bt.replay.sample(buf, 3, rng=1).rows.t
+        array([1, 1, 1])
+    """
+    ring = ring_of(buf)
+    if not ring.layout.settings.prioritized:
+        raise ValueError("This buffer has no priorities. Create it with prioritized=True.")
+    ids, priorities = [x if backends.is_array(x) else _as_array(x) for x in (id, priorities)]
+    return _successor(buf, ring.prioritize(ids, priorities))
+
+
+def _as_array(x: Any) -> Any:
+    tree = as_tree(x)
+    if not is_leaf(tree):
+        raise TypeError(f"prioritize takes a sample's `id` and an array, got {in_words(tree)}.")
+    return backends.as_array(tree)
+
+
+@breaks_graph
+def contents(buf: Buffer) -> Any:
+    """A copy of the steps held, oldest first, of shape `[T]`, or `[T, N]` with `envs`.
+
+    Examples:
+        >>> buf = bt.replay.add(bt.replay.create({"t": 0}, 100, envs=2), {"t": [5, 6]})
+        >>> bt.replay.contents(buf).t
+        array([[5, 6]])
+    """
+    ring = ring_of(buf)
+    written, capacity = ring.written, ring.layout.settings.capacity
+    size = min(written, capacity)
+    positions = (np.arange(size) + (written - size) % capacity) % capacity
+    return ring.rows(positions.reshape(size // ring.layout.settings.stride, *ring.layout.lead))

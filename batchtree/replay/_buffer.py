@@ -1,0 +1,147 @@
+"""`Buffer`: the one handle on a ring of rows."""
+
+from functools import cache
+from typing import Any, NoReturn
+
+
+class Buffer:
+    """Steps in a ring of fixed size, as `create` makes it. It hands out only copies.
+
+    `add`, `extend` and `prioritize` consume it, and give the buffer to use from then on. `len(buf)`
+    is the number of steps held, over all environments. A copy, a pickle or a saved file resumes
+    it exactly, in memory of its own. Only a buffer of JAX arrays is a pytree, and only to JAX.
+
+    Examples:
+        >>> buf = bt.replay.create({"reward": 0.0}, capacity=100)
+        >>> buf = bt.replay.add(buf, {"reward": 1.5})
+        >>> len(buf)
+        1
+    """
+
+    __slots__ = ("_ring",)
+    _ring: Any
+
+    def __init__(self) -> None:
+        raise TypeError("Make a Buffer with bt.replay.create(example, capacity).")
+
+    @property
+    def size(self) -> Any:
+        """The number of steps held. On JAX it is an array, so it traces.
+
+        Examples:
+            >>> bt.replay.create({"reward": 0.0}, capacity=100).size
+            0
+        """
+        return ring_of(self).size
+
+    def __len__(self) -> int:
+        return int(concrete(self.size, "len of a Buffer", "Use its `size`."))
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("A Buffer has no rows to read. Use bt.replay.sample or bt.replay.contents.")
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        self.__iter__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (as_fields(ring_of(self).state()),)
+
+    def __repr__(self) -> str:
+        if self._ring is None:
+            return "Buffer (consumed: use the result of the call that took it)"
+        settings = self._ring.layout.settings
+        try:
+            held = f"{len(self):,}"
+        except (TypeError, ValueError, RuntimeError):  # It is traced, stacked or donated.
+            held = "some"
+        notes = [f"Buffer with {held} of {settings.capacity:,} steps"]
+        notes += [counted(settings.envs, "environment")] if settings.envs else []
+        notes += ["prioritized"] if settings.prioritized else []
+        return "\n".join([", ".join(notes), *repr(self._ring.layout.spec).splitlines()[1:-1]])
+
+
+class JaxBuffer(Buffer):
+    __slots__ = ()
+
+
+def ring_of(buf: Any) -> Any:
+    if not isinstance(buf, Buffer):
+        raise TypeError(f"This takes a Buffer from bt.replay.create first, got {in_words(buf)}.")
+    if buf._ring is None:
+        raise ValueError(
+            "This Buffer was consumed by add, extend or prioritize. Keep their result, as in "
+            "`buf = bt.replay.add(buf, step)`."
+        )
+    return buf._ring
+
+
+def handle_on(ring: Any, cls: type[Buffer]) -> Buffer:
+    buf = object.__new__(cls)
+    buf._ring = ring
+    return buf
+
+
+def resumed(state: State) -> Buffer:
+    """A buffer with memory of its own, in the library of the state's rows."""
+    like = leaf_for_markers(state.rows)
+    if backends.of(like) is backends.JAX:
+        _register_with_jax()
+        return handle_on(jax_ring(state, like), JaxBuffer)
+    like = None if like is None else like.new_zeros(())
+    return handle_on(HostRing(state, like), Buffer)
+
+
+@cache
+def _register_with_jax() -> None:
+    import jax
+
+    def flatten(buf: Buffer) -> tuple[tuple[Any, ...], Layout]:
+        ring = ring_of(buf)
+        return (*ring.memory, ring.strings), ring.layout
+
+    def unflatten(layout: Layout, parts: Any) -> Buffer:
+        return handle_on(JaxRing(layout, Memory(*parts[:4]), parts[4]), JaxBuffer)
+
+    jax.tree_util.register_pytree_node(JaxBuffer, flatten, unflatten)
+
+
+def as_fields(state: State) -> Tree:
+    """A state as a record. Files and pickles hold this form, which docs/files.md specifies."""
+    settings = {name: Static(x) for name, x in state.settings._asdict().items()}
+    counters = {"written": Static(state.written), "top": Static(state.top)}
+    return make_batch({**settings, **counters, "rows": state.rows, "priorities": state.priorities})
+
+
+_TYPES = {
+    **dict.fromkeys(("capacity", "written"), (int,)),
+    **dict.fromkeys(("envs", "length"), (int, type(None))),
+    **dict.fromkeys(("is_final", "prioritized"), (bool,)),
+    "ends": (tuple, type(None)),
+    "missing": (str,),
+    "top": (float,),
+}
+
+
+def from_fields(record: Tree) -> Buffer:
+    """The inverse of `as_fields`. What does not fit together raises a ValueError."""
+    fields, values = children_of(record) or {}, {}
+    for name, types in _TYPES.items():
+        if not (isinstance(fields.get(name), StaticNode) and type(fields[name].value) in types):
+            raise ValueError(f"the buffer lacks its `{name}`")
+        values[name] = fields[name].value
+    settings = Settings(**{name: values[name] for name in Settings._fields})
+    rows, priorities = fields.get("rows"), fields.get("priorities")
+    capacity, stride, written = settings.capacity, settings.stride, values["written"]
+    size = min(written, capacity)
+    fits = min(capacity, stride) > 0 <= written and not (capacity % stride or written % stride)
+    fits = fits and bool(flatten(rows).leaves) and row_count(flatten(rows)) == size
+    fits = fits and flatten(rows).plan.keeps_rows and settings.prioritized == (priorities is not None)
+    if not fits or (settings.prioritized and shape_of(priorities) != (size,)):
+        raise ValueError("the buffer's rows do not match its counters")
+    if settings.ends is not None and not (find(rows, settings.ends) and is_leaf(read_keys(rows, settings.ends))):
+        raise ValueError(f"the buffer lacks the field {show(settings.ends)}")
+    return resumed(State(settings, rows, written, priorities, values["top"]))
+
+
+def _unpickled(record: Tree) -> Buffer:
+    return from_fields(record)

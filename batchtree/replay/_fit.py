@@ -1,0 +1,304 @@
+"""Steps as users have them, checked and converted into a buffer's own fields. Nothing is written."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class _Site(NamedTuple):
+    path: Path
+    #: The leading axes of the buffer's leaves here, and those of the steps'.
+    held: Shape
+    given: Shape
+    #: Which of the steps' values count; None for all.
+    present: Array | None = None
+
+    def at(self, key: Any) -> "_Site":
+        return self._replace(path=(*self.path, key))
+
+    def inside(self, axes: Shape, present: Array) -> "_Site":
+        return _Site(self.path, (*self.held, *axes), (*self.given, *axes), present)
+
+
+def blank_rows(example: Any, rank: int, lead: Shape, like: Any) -> Array:
+    """Zeros of shape `lead` for what lies below `rank` axes of a leaf. Numbers go beside `like`."""
+    if isinstance(example, (str, bytes)):  # A fixed width would be as narrow as this one is.
+        return np.empty(lead, object)
+    shape, example = (*lead, *shape_of(example)[rank:]), backends.as_array(example)
+    is_own = backends.of(example) is backends.of(like) is not backends.TORCH
+    if is_own or not is_numeric(example):
+        return backends.of(example).full(shape, None, example)
+    name = backends.dtype_name(example if like is not None else backends.host(example))
+    return backends.of(like).full(shape, None, like, name)
+
+
+def count_steps(steps: Any, depth: int = 0) -> int:
+    """How many steps the first field has. `Fit` checks the others."""
+    if depth > MAX_DEPTH:
+        raise too_deep(())
+    fields = None if isinstance(steps, Node) else fields_of(steps)
+    for part in steps if isinstance(steps, tuple) else () if fields is None else fields.values():
+        if isinstance(part, (Node, dict, tuple)) or is_list(part) or rank_of(part) > 0:
+            if flatten(part).leaves or is_list(part):
+                return count_steps(part, depth + 1)
+    return len(steps) if is_list(steps) else length_of(flatten(as_tree(steps)))
+
+
+class Fit:
+    """Pairs a buffer's rows with some steps, leaf by leaf, as `Operands`.
+
+    A field that the steps add, or make optional, gets new leaves for the buffer as well.
+    """
+
+    def __init__(self, settings: Settings, like: Any) -> None:
+        self.settings = settings
+        self.like = like
+
+    def leaves(self, rows: Tree, steps: Any, lead: Shape) -> tuple[Tree | None, list[Array]]:
+        """The buffer's new rows, or None if it keeps them, and the value for each of their leaves."""
+        flat = flatten(self._run(rows, steps, _Site((), (self.settings.capacity,), lead)))
+        held, values = zip(*[pair.items for pair in flat.leaves])
+        old = flatten(rows)
+        is_same = flat.plan.spec == old.plan.spec
+        return None if is_same else rebuild(flat, held), list(values)
+
+    def _run(self, held: Tree, value: Any, site: _Site) -> Tree:
+        if len(site.path) > MAX_DEPTH:
+            raise too_deep(site.path)
+        if isinstance(held, StaticNode):
+            return self._static(held, value, site)
+        if held is ABSENT or held is None:
+            return self._added(held, value, site)
+        holds_objects = is_leaf(held) and backends.dtype_name(held) == "object"
+        if value is ABSENT or (value is None and not holds_objects):
+            return self._absent(held, value, site)
+        if isinstance(held, MaskedNode) or isinstance(value, MaskedNode):
+            return self._optional(held, value, site)
+        if isinstance(held, RaggedNode):
+            return self._lists(held, value, site)
+        if is_leaf(held):
+            return Operands([held, self._leaf(held, value, site)])
+        return self._fields(held, value, site)
+
+    def _fields(self, held: Tree, value: Any, site: _Site) -> Tree:
+        own = children_of(held) or {}
+        given = None if isinstance(held, tuple) else fields_of(value, site.path)
+        if given is None:
+            value = value if isinstance(value, tuple) else as_tree(value, site.path)
+            require_same_structure([held, value], site.path, _name_side)
+            given = children_of(value) or {}
+        elif not all([type(key) is str for key in given]):
+            given = {plain_key(key, site.path): child for key, child in given.items()}
+        fields = {
+            key: self._run(own.get(key, ABSENT), given.get(key, ABSENT), site.at(key))
+            for key in {**own, **given}
+        }
+        return with_children(held, {key: x for key, x in fields.items() if x is not ABSENT})
+
+    def _static(self, held: StaticNode, value: Any, site: _Site) -> Tree:
+        is_bare = type(value) is type(held.value) and value == held.value
+        if not (is_bare or (isinstance(value, StaticNode) and value == held)):
+            if value is ABSENT:
+                return self._absent(held, value, site)
+            raise mismatch(site.path, held, "the buffer", value, "the step")
+        return held
+
+    def _absent(self, held: Tree, value: Any, site: _Site) -> Tree:
+        missing, has_leaves = self.settings.missing, bool(flatten(held).leaves)
+        is_optional = isinstance(held, MaskedNode)
+        needs_value = value is ABSENT or not is_optional
+        if missing == "raise" and needs_value and (has_leaves or isinstance(held, StaticNode)):
+            raise ValueError(
+                f"{show(site.path)} is in the buffer but not in the step. Add it, or {_CHOOSE}."
+            )
+        if missing == "mask" and has_leaves and not is_optional:
+            held = self._made_optional(held, site, is_valid=True)
+        return _with_blanks(held, site)
+
+    def _added(self, held: Tree, value: Any, site: _Site) -> Tree:
+        """For a field that the buffer lacks, or holds None for."""
+        tree = None if value is ABSENT else as_tree(value, site.path)
+        if not flatten(tree).leaves and not isinstance(tree, StaticNode):
+            return held
+        if self.settings.missing == "raise":
+            raise ValueError(
+                f"{show(site.path)} is in the step but not in the buffer. Leave it out, put it in "
+                f"the example, or {_CHOOSE}."
+            )
+        held = self._blank_field(tree, site)
+        if self.settings.missing == "mask" and not isinstance(held, (MaskedNode, StaticNode)):
+            held = self._made_optional(held, site, is_valid=False)
+        return self._run(held, tree, site)
+
+    def _blank_field(self, tree: Tree, site: _Site) -> Tree:
+        self._require_eager(site, tree)
+        tree = repad(tree, length=self.settings.length) if self.settings.length else padded_inside(tree)
+        tree = rebuild(flatten(tree), with_flags_to_rank(flatten(tree), len(site.given)).leaves)
+        require_leading(tree, site.given, site.path, "Give it a value for each step.")
+        require_room_for_items(tree, site.path)
+        return map_leaves(lambda x: blank_rows(x, len(site.given), site.held, self.like), tree)
+
+    def _made_optional(self, held: Tree, site: _Site, *, is_valid: bool) -> Tree:
+        self._require_eager(site, held)
+        return MASKED.make(held, backends.of(self.like).full(site.held, is_valid, self.like, "bool"))
+
+    def _require_eager(self, site: _Site, tree: Tree) -> None:
+        if any([backends.is_traced(leaf) for leaf in (self.like, *flatten(tree).leaves)]):
+            raise untraceable(
+                f"{show(site.path)} would change the buffer's structure, which cannot be traced. "
+                "Put it in the example, as a Masked if it comes and goes."
+            )
+
+    def _optional(self, held: Tree, value: Any, site: _Site) -> Tree:
+        valid, values = np.ones(site.given, bool), value
+        if isinstance(value, MaskedNode):
+            value = collapsed(value)
+            require_marker_dtype(MASKED, value.valid, site.path)
+            valid, values = backends.as_array(value.valid), value.values
+        axes = shape_of(held.valid)[len(site.held) :] if isinstance(held, MaskedNode) else ()
+        shape = (*site.given, *axes)
+        if shape_of(valid) != shape[: valid.ndim]:
+            raise _wrong_shape(site.path, shape_of(valid), shape)
+        valid = backends.of(valid).broadcast_to(valid[(..., *[None] * (len(shape) - valid.ndim))], shape)
+        if not isinstance(held, MaskedNode) and self.settings.missing == "mask":
+            held = self._made_optional(held, site, is_valid=True)
+        valid = keep_present(valid, site.present)
+        if not isinstance(held, MaskedNode):
+            lacking = keep_present(~valid, site.present)
+            if values is None or backends.is_traced(lacking) or backends.host(lacking).any():
+                blanks = self._absent(held, None, site)
+                if values is None:
+                    return blanks
+            return self._run(held, values, site.inside((), valid))
+        inner, stored = site.inside(axes, valid), held.values
+        if values is None:
+            pairs = _with_blanks(stored, inner)
+        else:
+            stored = self._blank_field(as_tree(values, site.path), inner) if stored is None else stored
+            pairs = self._run(stored, values, inner)
+        return rewrap(held, pairs, Operands([held.valid, self._leaf(held.valid, valid, site)]))
+
+    def _lists(self, held: RaggedNode, value: Any, site: _Site) -> Tree:
+        axes, width = shape_of(held.lengths)[len(site.held) :], max_len(held)
+        shape = (*site.given, *axes)
+        node = padded_inside(value, site.path) if isinstance(value, PackedNode) else value
+        if not isinstance(node, RaggedNode):
+            node = _as_ragged(value, shape, site.path)
+        if shape_of(node.lengths) != shape:
+            raise _wrong_shape(site.path, shape_of(node.lengths), shape)
+        check_marker(node, site.path)
+        lengths = keep_present(backends.as_array(node.lengths), site.present)
+        is_traced = backends.is_traced(lengths)
+        longest = max_len(node) if is_traced else int(backends.host(lengths).max(initial=0))
+        if longest > width:
+            raise ValueError(
+                f"{show(site.path)} has room for {width} items, but the step has "
+                f"{'room for' if is_traced else 'a list of'} {longest}. Create the buffer with a "
+                "larger `length`, or cut the lists with bt.lists.slice."
+            )
+        inner = site.inside((*axes, width), length_mask(lengths, width))
+        if longest == 0:  # Empty lists have no type to check.
+            pairs = _with_blanks(held.values, inner)
+        else:
+            pairs = self._run(held.values, resized_values(node, width), inner)
+        lengths = backends.of(lengths).astype(lengths, backends.dtype_name(held.lengths))
+        return rewrap(held, pairs, Operands([held.lengths, self._leaf(held.lengths, lengths, site)]))
+
+    def _leaf(self, held: Array, value: Any, site: _Site) -> Array:
+        path, name = site.path, backends.dtype_name(held)
+        shape = (*site.given, *held.shape[len(site.held) :])
+        if name == "object" and (shape == () or isinstance(value, list)) and not backends.is_array(value):
+            value = _as_objects(value, shape, path)
+        x = value if type(value) is np.ndarray else as_tree(value, path)
+        if not is_leaf(x):
+            raise mismatch(path, held, "the buffer", x, "the step")
+        if shape_of(x) != shape:
+            raise _wrong_shape(path, shape_of(x), shape)
+        if is_python_number(x) and dtypes.is_number(name):
+            return backends.of(held).full((), fit_number(x, name, path, "The value"), held)
+        return _converted(backends.as_array(x), held, site)
+
+
+def _converted(x: Array, held: Array, site: _Site) -> Array:
+    """An array in the library and dtype of the field, with no value changed."""
+    source, target, path = backends.of(x), backends.of(held), site.path
+    if backends.is_traced(x) and not source is target is backends.JAX:
+        raise untraceable(
+            f"{show(path)} is traced, but the buffer keeps it in {target.NAME}. Add the step "
+            "outside the traced function, or make the example of JAX arrays."
+        )
+    x = source.detach(x) if source is target else backends.host(x)
+    x = keep_present(x, site.present)  # Padding need not fit the dtype.
+    if target is backends.JAX and backends.of(x) is not target and dtypes.is_number(x.dtype.name):
+        # JAX would narrow it with no check.
+        x = cast_exactly(x, backends.dtype_name(held), path, "Cast the value, or widen the field.")
+    is_number = dtypes.is_number(backends.dtype_name(x))
+    return cast_like(backends.to_library_of(x, held) if is_number else x, held, path)
+
+
+_CHOOSE = 'create the buffer with missing="fill" or "mask"'
+
+
+def _with_blanks(held: Tree, site: _Site) -> Tree:
+    def blank(leaf: Array) -> Operands:
+        shape = (*site.given, *leaf.shape[len(site.held) :])
+        return Operands([leaf, backends.of(leaf).full(shape, None, leaf)])
+
+    return map_leaves(blank, held)
+
+
+def _name_side(i: int) -> str:
+    return "the step" if i else "the buffer"
+
+
+def _wrong_shape(path: Path, found: Shape, wanted: Shape) -> ValueError:
+    return ValueError(
+        f"{show(path)} has shape {found} in the step, but the buffer needs {wanted}. `add` takes "
+        "one step, with a row for each environment if there are `envs`; `extend` takes many."
+    )
+
+
+def _cells(value: Any, shape: Shape, path: Path) -> list[Any]:
+    """What nested lists or an array hold at each place of `shape`, end to end."""
+    cells = [value]
+    for depth, size in enumerate(shape):
+        for cell in cells:
+            found = (len(cell),) if is_list(cell) else shape_of(cell)[:1]
+            if found != (size,):
+                raise _wrong_shape(path, (*shape[:depth], *found), shape)
+        cells = [item for cell in cells for item in cell]
+    return cells
+
+
+def _as_objects(value: Any, shape: Shape, path: Path) -> Array:
+    cells = _cells(value, shape, path)
+    return np.fromiter(cells, object, len(cells)).reshape(shape)
+
+
+def _as_ragged(value: Any, shape: Shape, path: Path) -> Any:
+    """A list, or an array of items, at each place of `shape`."""
+    cells = [list(x) if type(x) is tuple else x for x in _cells(value, shape, path)]
+    for cell in cells:
+        if not (is_list(cell) or isinstance(cell, RaggedNode) or is_record(cell) or rank_of(cell) > 0):
+            raise TypeError(
+                f"{show(path)} holds lists in the buffer, but is {in_words(cell)} in the step. "
+                "Pass a list, or an array of the items."
+            )
+    nested: Any = cells
+    for key in path[::-1]:  # So that errors name the field.
+        nested = [{str(key): cell} for cell in nested]
+    keys = tuple([str(key) for key in path])
+    lists = read_keys(collate(nested, ragged=[keys]), keys)
+    return reshape(lists, shape)
+
+
+def require_room_for_items(tree: Tree, path: Path = ()) -> None:
+    """Raise if a Ragged could hold only empty lists."""
+    for at, part in parts_of(tree, path):
+        while isinstance(part, WrapperNode):
+            if isinstance(part, RaggedNode) and max_len(part) == 0:
+                raise ValueError(
+                    f"{show(at)} is a list with no room for items. Give the example some, or pass "
+                    "a `length`."
+                )
+            part = part.values

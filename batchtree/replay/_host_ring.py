@@ -1,0 +1,160 @@
+"""The storage of a NumPy or torch buffer, which changes in place.
+
+Tensors on the CPU are held as NumPy arrays where NumPy has their dtype, as it writes them faster.
+Counters, priorities and draws are always on the host.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+class HostRing:
+    def __init__(self, state: State, like: Any) -> None:
+        settings = state.settings
+        #: A leaf in the library, and on the device, that results go to.
+        self.like = like
+        self.written = state.written
+        self.top = state.top
+        flat = flatten(state.rows)
+        leaves = []
+        for filled in map(_as_held, flat.leaves):
+            leaves.append(backends.of(filled).full((settings.capacity, *filled.shape[1:]), None, filled))
+            leaves[-1][: len(filled)] = filled
+        self._hold(settings, rebuild(flat, leaves))
+        self.levels = empty_levels(settings.capacity, None) if settings.has_weights else []
+        #: How many of the rows written have got their priority. That waits until it is needed.
+        self.weighed = state.written - self.size
+        if state.priorities is not None:
+            self.levels[0][: self.size] = state.priorities
+            self.levels, self.weighed = refreshed(self.levels, None), state.written
+
+    def _hold(self, settings: Settings, rows: Tree) -> None:
+        self.layout, self.leaves = Layout(settings, rows), list(flatten(rows).leaves)
+        self.is_numpy = all([type(leaf) is np.ndarray for leaf in self.leaves])
+
+    @property
+    def size(self) -> int:
+        return min(self.written, self.layout.settings.capacity)
+
+    def _fitted(self, steps: Any, lead: Shape) -> list[Array]:
+        layout = self.layout
+        rows, values = Fit(layout.settings, self.like).leaves(rebuild(layout.flat, self.leaves), steps, lead)
+        if rows is not None:
+            self._hold(layout.settings, map_leaves(_as_held, rows))
+            values = [x if backends.of(x) is backends.of(leaf) else backends.host(x) for x, leaf in zip(values, self.leaves)]
+        return values
+
+    def add(self, step: Any) -> "HostRing":
+        layout = self.layout
+        values = layout.quick_values(step) if self.is_numpy else None
+        if values is None:
+            values = [x[()] if _is_boxed(x) else x for x in self._fitted(step, layout.lead)]
+        capacity, envs = layout.settings[:2]
+        row = self.written % capacity
+        at = row if envs is None else slice(row, row + envs)
+        for leaf, value in zip(self.leaves, values):
+            leaf[at] = value
+        self.written += envs or 1
+        return self
+
+    def extend(self, steps: Any, count: int) -> "HostRing":
+        settings, rank = self.layout.settings, 1 + len(self.layout.lead)
+        values, total = self._fitted(steps, (count, *self.layout.lead)), count * settings.stride
+        kept = min(total, settings.capacity)
+        start = (self.written + total - kept) % settings.capacity
+        first = min(kept, settings.capacity - start)
+        values = [x.reshape((total, *x.shape[rank:]))[total - kept :] for x in values]
+        for leaf, rows in zip(self.leaves, values):
+            leaf[start : start + first], leaf[: kept - first] = rows[:first], rows[first:]
+        self.written += total
+        return self
+
+    def _weigh_new_rows(self) -> None:
+        settings, ends = self.layout.settings, self.layout.ends
+        if self.weighed < self.written:
+            rows = np.arange(max(self.weighed, self.written - self.size), self.written) % settings.capacity
+            self.levels[0][rows] = self.top
+            if settings.is_final and ends is not None:
+                self.levels[0][rows[backends.host(_taken(self.leaves[ends], rows)) != 0]] = 0
+            self.levels, self.weighed = refreshed(self.levels, rows), self.written
+
+    def sample(self, n: int, rng: Any, before: int, after: int, beta: Any) -> Drawn:
+        layout, size = self.layout, self.size
+        settings, capacity = layout.settings, layout.settings.capacity
+        oldest, skipped = self.written - size, (before + after) * settings.stride
+        if size <= skipped:
+            raise nothing_to_draw(settings, size, before, after)
+        first, weight = oldest + before * settings.stride, None
+        if not self.levels:
+            ids = (uniforms(rng, n) * (size - skipped)).astype(np.int64) + first
+            rows = ids % capacity
+        else:
+            self._weigh_new_rows()
+            gap = Gap((first + size - skipped) % capacity, capacity - size + skipped, capacity)
+            numbers = uniforms(rng, (len(self.levels), n))
+            rows, has_any = draw(self.levels, numbers, gap if skipped else None)
+            if not has_any:
+                raise nothing_to_draw(settings, size, before, after)
+            ids = (rows - oldest) % capacity + oldest
+            if settings.prioritized and n > 0:
+                priorities = self.levels[0].take(rows)
+                with np.errstate(under="ignore"):
+                    weight = ((priorities.min() / priorities) ** float(beta)).astype(np.float32)
+        valid = None
+        if skipped:
+            flags = None if layout.ends is None else self.leaves[layout.ends]
+            rows, valid = window_rows(layout, flags, rows, before, after)
+        weight = np.ones(n, np.float32) if weight is None else weight
+        if self.like is None:
+            return Drawn([leaf.take(rows, 0) for leaf in self.leaves], valid, ids, weight)
+        leaves = [self._handed_out(_taken(leaf, rows)) for leaf in self.leaves]
+        valid = None if valid is None else self._handed_out(valid)
+        return Drawn(leaves, valid, self._handed_out(ids), self._handed_out(weight))
+
+    def _handed_out(self, x: Array) -> Array:
+        is_converted = self.like is not None and type(x) is np.ndarray and is_numeric(x)
+        return backends.to_library_of(x, self.like) if is_converted else x
+
+    def prioritize(self, ids: Any, priorities: Any) -> "HostRing":
+        capacity = self.layout.settings.capacity
+        require_priorities(ids, priorities, (), dtypes.LIMITS["float64"][1] / capacity / 2)
+        ids, priorities = backends.host(ids).astype(np.int64, copy=False), on_host(priorities).astype(np.float64)
+        is_held = (ids >= self.written - self.size) & (ids < self.written)
+        if not is_held.all():
+            ids, priorities = ids[is_held], priorities[is_held] if priorities.ndim else priorities
+        if len(ids):
+            self._weigh_new_rows()
+            rows = ids % capacity
+            self.levels[0][rows] = 0
+            np.maximum.at(self.levels[0], rows, priorities)
+            self.levels, self.top = refreshed(self.levels, rows), max(self.top, float(priorities.max()))
+        return self
+
+    def rows(self, positions: Array) -> Tree:
+        return rebuild(self.layout.flat, [self._handed_out(_taken(x, positions)) for x in self.leaves])
+
+    def state(self) -> State:
+        settings, priorities = self.layout.settings, None
+        if settings.prioritized:
+            self._weigh_new_rows()
+            priorities = self.levels[0][: self.size]
+        rows = rebuild(self.layout.flat, [self._handed_out(x[: self.size]) for x in self.leaves])
+        return State(settings, rows, self.written, priorities, self.top)
+
+
+def _as_held(leaf: Array) -> Array:
+    is_shared = backends.of(leaf) is backends.TORCH and leaf.is_cpu
+    return backends.host(leaf) if is_shared and backends.dtype_name(leaf) in dtypes.NATIVE else leaf
+
+
+def _is_boxed(x: Array) -> bool:
+    return type(x) is np.ndarray and x.ndim == 0
+
+
+def _taken(leaf: Array, rows: Array) -> Array:
+    if type(leaf) is np.ndarray:
+        return leaf.take(rows, 0)
+    return backends.of(leaf).index(leaf, (backends.to_library_of(rows, leaf),))
+
+

@@ -1,0 +1,260 @@
+"""The storage of a JAX buffer: arrays that pure functions replace, traced or donated.
+
+Its counters are 32-bit, so it counts laps of the ring, and an id is a row with its lap. Strings
+stay on the host, where only eager calls can reach them.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_CAPACITY = 2**30  # So that the sum of two rows fits 32 bits.
+
+
+class Memory(NamedTuple):
+    """What is on the device."""
+
+    #: None in the place of each leaf that is on the host.
+    leaves: list[Array | None]
+    #: The next row to write, how many rows are held, and how often the next row has wrapped.
+    cursor: Array
+    levels: list[Array]
+    #: The largest priority so far; None if there are none.
+    top: Array | None
+
+
+class JaxRing:
+    def __init__(self, layout: Layout, memory: Memory, strings: dict[int, Array]) -> None:
+        self.layout = layout
+        self.memory = memory
+        self.strings = strings
+
+    @property
+    def leaves(self) -> list[Array]:
+        return [self.strings.get(i, leaf) for i, leaf in enumerate(self.memory.leaves)]
+
+    @property
+    def size(self) -> Array:
+        return self.memory.cursor[..., 1]
+
+    def is_traced(self, *others: Any) -> bool:
+        leaves, cursor, levels, _ = self.memory
+        tracer = backends.JAX.TRACER_TYPE
+        return any([isinstance(x, tracer) for x in (cursor, *leaves, *levels, *others)])
+
+    def _require_one(self) -> None:
+        if shape_of(self.memory.cursor) != (3,):
+            raise ValueError(
+                f"This is a stack of buffers, of shape {shape_of(self.memory.cursor)[:-1]}. Use it "
+                "inside jax.vmap, or pick one with jax.tree.map(lambda x: x[i], buffers)."
+            )
+
+    def _changed(self, fn: Callable[..., Memory], *args: Any) -> "JaxRing":
+        run = _jitted(fn, donates=not self.is_traced(*args))
+        return JaxRing(self.layout, run(self.layout, self.memory, *args), self.strings)
+
+    def add(self, step: Any) -> "JaxRing":
+        self._require_one()
+        values = None if self.strings else self.layout.quick_values(step, backends.JAX.ARRAY_TYPE)
+        if values is None:
+            return self._fitted(step, self.layout.lead)
+        types = self.layout.types  # jax.jit would take a Python number for 32 bits, and a new type.
+        values = [x if hasattr(x, "weak_type") else np.asarray(x, own[1]) for x, own in zip(values, types)]
+        return self._changed(_write, *values)
+
+    def extend(self, steps: Any, count: int) -> "JaxRing":
+        self._require_one()
+        return self._fitted(steps, (count, *self.layout.lead))
+
+    def _fitted(self, steps: Any, lead: Shape) -> "JaxRing":
+        ring, settings = self, self.layout.settings
+        fit = Fit(settings, self.memory.cursor)
+        rows, values = fit.leaves(rebuild(self.layout.flat, self.leaves), steps, lead)
+        if rows is not None:
+            ring = _holding(settings, rows, *self.memory[1:])
+        head = int(ring._cursor("Adding strings")[0]) if ring.strings else 0
+        if ring.strings and ring.is_traced(*values):
+            raise untraceable("A buffer that holds strings cannot be traced. Leave them out.")
+        changed = ring._changed(_write, *[None if i in ring.strings else x for i, x in enumerate(values)])
+        total = math.prod(lead)
+        for i, leaf in ring.strings.items():
+            kept = np.arange(max(total - settings.capacity, 0), total)
+            leaf[(head + kept) % settings.capacity] = values[i].reshape((total, *leaf.shape[1:]))[kept]
+        return changed
+
+    def sample(self, n: int, rng: Any, before: int, after: int, beta: Any) -> Drawn:
+        self._require_one()
+        settings = self.layout.settings
+        if before + after >= settings.capacity // settings.stride:
+            raise nothing_to_draw(settings, settings.capacity, before, after)
+        if backends.of(rng) is not backends.JAX:
+            if self.is_traced():
+                raise untraceable("Under tracing `rng` must be a JAX key, or one draw is frozen in.")
+            rng = _key_from(uniforms(rng, 2))
+        drawn, rows, has_any = _jitted(_draw, donates=False)((self.layout, n, before, after), self.memory, rng, beta)
+        if not backends.is_traced(has_any) and not has_any:
+            raise nothing_to_draw(settings, int(self.size), before, after)
+        for i, leaf in self.strings.items():
+            drawn.leaves[i] = leaf[concrete(rows, "Sampling strings", "Leave them out.")]
+        return drawn  # type: ignore[no-any-return]
+
+    def prioritize(self, ids: Any, priorities: Any) -> "JaxRing":
+        self._require_one()
+        require_priorities(ids, priorities, (2,), _largest_priority(self.layout, self.memory))
+        ids, priorities = [x if backends.of(x) is backends.JAX else on_host(x) for x in (ids, priorities)]
+        if backends.of(priorities) is backends.NUMPY:
+            priorities = priorities.astype(self.memory.levels[0].dtype)
+        return self._changed(_prioritize, ids, priorities)
+
+    def _cursor(self, what: str) -> list[int]:
+        self._require_one()
+        cursor: list[int] = concrete(self.memory.cursor, what, "Do it outside the function.").tolist()
+        return cursor
+
+    @property
+    def written(self) -> int:
+        head, size, lap = self._cursor("Reading a whole buffer")
+        capacity = self.layout.settings.capacity
+        # The laps wrap at 32 bits, and a full buffer has always made one.
+        return (lap % 2**32 or (2**32 if size > head else 0)) * capacity + head
+
+    def rows(self, positions: Array) -> Tree:
+        return rebuild(self.layout.flat, [leaf[positions] for leaf in self.leaves])
+
+    def state(self) -> State:
+        settings, (_, _, levels, top) = self.layout.settings, self.memory
+        size = min(self.written, settings.capacity)
+        rows = rebuild(self.layout.flat, [leaf[:size] for leaf in self.leaves])
+        priorities = np.array(levels[0][:size], np.float64) if settings.prioritized else None
+        return State(settings, rows, self.written, priorities, 1.0 if top is None else float(top))
+
+
+def jax_ring(state: State, like: Array) -> JaxRing:
+    backend, settings, flat = backends.JAX, state.settings, flatten(state.rows)
+    if settings.capacity > MAX_CAPACITY:
+        raise ValueError(f"A JAX buffer holds at most {MAX_CAPACITY:,} steps. Lower `capacity`.")
+
+    def placed(x: Array) -> Array:
+        is_placed = not (backend.is_traced(like) or backend.is_traced(x)) and like.committed
+        return backend.move(x, next(iter(like.devices()))) if is_placed else x
+
+    size = min(state.written, settings.capacity)
+    rows = rebuild(flat, [resize_leaf(x, 0, settings.capacity) for x in flat.leaves])
+    rows = map_leaves(lambda x: placed(backend.copy(x)) if backends.of(x) is backend else x.copy(), rows)
+    lap, head = divmod(state.written, settings.capacity)
+    cursor = placed(backend.asarray(np.array([head, size, lap % 2**32], np.uint32).view(np.int32), like))
+    levels, top = [], None
+    if settings.has_weights:
+        levels, priorities = empty_levels(settings.capacity, like), state.priorities
+        if priorities is None:
+            priorities = read_keys(state.rows, settings.ends or ()) == 0 if settings.is_final else 1
+        levels[0] = levels[0].at[:size].set(backend.astype(backend.asarray(priorities, like), "float64"))
+        levels = [placed(level) for level in (refreshed(levels, None) if size else levels)]
+        top = placed(backend.full((), state.top, levels[0]))
+    return _holding(settings, rows, cursor, levels, top)
+
+
+def _holding(settings: Settings, rows: Tree, *rest: Any) -> JaxRing:
+    leaves = flatten(rows).leaves
+    strings = {i: x for i, x in enumerate(leaves) if backends.of(x) is backends.NUMPY}
+    memory = Memory([None if i in strings else x for i, x in enumerate(leaves)], *rest)
+    return JaxRing(Layout(settings, rows), memory, strings)
+
+
+@cache
+def _jitted(fn: Callable[..., Any], *, donates: bool) -> Any:
+    import jax
+
+    return jax.jit(fn, static_argnums=0, donate_argnums=(1,) if donates else ())
+
+
+def _key_from(numbers: Array) -> Array:
+    import jax
+
+    return jax.random.wrap_key_data((numbers * 2**32).astype(np.uint32), impl="threefry2x32")
+
+
+def _write(layout: Layout, memory: Memory, *values: Array | None) -> Memory:
+    """One step or many, in the order of their rows."""
+    import jax
+    import jax.numpy as jnp
+
+    settings, (head, size, lap) = layout.settings, memory.cursor
+    capacity, leaves, flags = settings.capacity, list(memory.leaves), None
+    first = next(i for i, x in enumerate(values) if x is not None)
+    total = math.prod(shape_of(values[first])[: rank_of(values[first]) - len(layout.types[first][0])])
+    kept = min(total, capacity)
+    rows = (head + (total - kept) % capacity + jnp.arange(kept, dtype=jnp.int32)) % capacity
+    for i, (leaf, x) in enumerate(zip(leaves, values)):
+        if leaf is not None and x is not None:
+            x = x.astype(leaf.dtype).reshape((total, *leaf.shape[1:]))[total - kept :]
+            flags = x if i == layout.ends else flags
+            if total == settings.stride:  # One step never wraps.
+                leaves[i] = jax.lax.dynamic_update_slice_in_dim(leaf, x, head, 0)
+            else:
+                leaves[i] = leaf.at[rows].set(x, unique_indices=True)
+    levels = list(memory.levels)
+    if levels:
+        weights = jnp.where(flags != 0, 0, memory.top) if settings.is_final else memory.top
+        levels[0] = levels[0].at[rows].set(weights, unique_indices=True)
+        levels = refreshed(levels, rows)
+    laps, rest = divmod(total, capacity)
+    cursor = [(head + rest) % capacity, jnp.minimum(size, capacity - kept) + kept, lap + laps + (head + rest) // capacity]
+    return Memory(leaves, jnp.stack(cursor), levels, memory.top)
+
+
+def _laps_of(rows: Array, cursor: Array) -> Array:
+    """The lap in which each row was last written."""
+    return cursor[2] - (rows >= cursor[0]).astype(cursor.dtype)
+
+
+def _draw(
+    what: tuple[Layout, int, int, int], memory: Memory, key: Array, beta: Array
+) -> tuple[Drawn, Array, Array]:
+    import jax
+    import jax.numpy as jnp
+
+    (layout, n, before, after), (head, size, _), levels = what, memory.cursor, memory.levels
+    settings, capacity = layout.settings, layout.settings.capacity
+    skipped = (before + after) * settings.stride
+    count, weight = jnp.maximum(size - skipped, 0), jnp.ones(n, jnp.float32)
+    first = (head - size + before * settings.stride) % capacity
+    if not levels:
+        rows = (first + jax.random.randint(key, (n,), 0, jnp.maximum(count, 1), jnp.int32)) % capacity
+        has_any = count > 0
+    else:
+        numbers = jax.random.uniform(key, (len(levels), n), levels[0].dtype)
+        gap = Gap((first + count) % capacity, capacity - count, capacity)
+        rows, has_any = draw(levels, numbers, gap if skipped else None)
+        rows = rows.astype(jnp.int32)
+        if settings.prioritized and n > 0:
+            priorities = jnp.where(has_any, levels[0][rows], 1)
+            weight = ((priorities.min() / priorities) ** beta).astype(jnp.float32)
+    ids = jnp.stack([jnp.where(has_any, rows, -1), _laps_of(rows, memory.cursor)], 1)
+    valid = None
+    if skipped:
+        flags = None if layout.ends is None else memory.leaves[layout.ends]
+        rows, valid = window_rows(layout, flags, rows, before, after)
+    leaves = [None if leaf is None else leaf[rows] for leaf in memory.leaves]
+    return Drawn(leaves, valid, ids, jnp.where(has_any, weight, 0)), rows, has_any
+
+
+def _largest_priority(layout: Layout, memory: Memory) -> float:
+    """Beyond this, the sum of all of them could overflow."""
+    return dtypes.LIMITS[memory.levels[0].dtype.name][1] / layout.settings.capacity / 2
+
+
+def _prioritize(layout: Layout, memory: Memory, ids: Array, priorities: Array) -> Memory:
+    import jax
+    import jax.numpy as jnp
+
+    levels, rows = list(memory.levels), ids[:, 0]
+    priorities = jax.lax.stop_gradient(priorities).astype(levels[0].dtype)
+    counts = (rows >= 0) & (rows < memory.cursor[1]) & (ids[:, 1] == _laps_of(rows, memory.cursor))
+    counts &= (priorities >= 0) & (priorities <= _largest_priority(layout, memory))
+    priorities, at = jnp.where(counts, priorities, 0), jnp.where(counts, rows, len(levels[0]))
+    levels[0] = levels[0].at[at].set(0, mode="drop").at[at].max(priorities, mode="drop")
+    top = jnp.maximum(memory.top, priorities.max(initial=0))  # type: ignore[arg-type]
+    return memory._replace(levels=refreshed(levels, jnp.where(counts, rows, 0)), top=top)

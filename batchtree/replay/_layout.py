@@ -1,0 +1,121 @@
+"""What never changes about a buffer, and the quick check of a step that has just its fields."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Settings(NamedTuple):
+    """The arguments of `create` that a buffer keeps."""
+
+    #: A multiple of `envs`. Row `time * envs + env` holds a step, and time wraps around.
+    capacity: int
+    envs: int | None
+    #: The keys of the field that cuts windows.
+    ends: Path | None
+    #: Whether the rows where that field is true are never anchors.
+    is_final: bool
+    prioritized: bool
+    missing: str
+    #: The width for a list that a later step brings.
+    length: int | None
+
+    @property
+    def stride(self) -> int:
+        """The rows from one step to the next of the same environment."""
+        return self.envs or 1
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether some rows are drawn more often than others."""
+        return self.prioritized or self.is_final
+
+
+class Layout:
+    """A buffer's settings, and the structure and types of its rows."""
+
+    def __init__(self, settings: Settings, rows: Tree) -> None:
+        self.settings = settings
+        flat = flatten(rows)
+        places = places_of(flat)
+        #: For `rebuild`. It must not keep the leaves alive.
+        self.flat = Flat((), flat.plan)
+        self.types = [(shape_of(leaf)[1:], leaf.dtype) for leaf in flat.leaves]
+        #: The position among the leaves of the field that cuts windows.
+        self.ends = next((i for i, at in enumerate(places) if at.path == settings.ends), None)
+        #: The batch shape of one step.
+        self.lead: Shape = () if settings.envs is None else (settings.envs,)
+        self.spec = spec_of(rows)
+        self._as_nodes: Any = flat.plan.spec
+        self._as_dicts = raw_flatten(as_dicts(rows))[1]
+        self._checks = [
+            (i, (*self.lead, *item), dtype, {} if self.lead or item else _number_ranges(dtype))
+            for i, (item, dtype) in enumerate(self.types)
+        ]
+        self._key = (settings, self._as_nodes, tuple(self.types))
+        self._hash = hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def quick_values(self, step: Any, array_type: type = np.ndarray) -> list[Any] | None:
+        """A value for each leaf, if the step fits at a glance. Otherwise `Fit` must decide."""
+        spec = self._as_dicts if type(step) is dict else self._as_nodes
+        try:
+            values: list[Any] = spec.flatten_up_to(step)
+        except ValueError:
+            return None
+        for i, shape, dtype, numbers in self._checks:
+            x = values[i]
+            cls = type(x)
+            if cls in numbers:
+                limits = numbers[cls]
+                if limits is not None and not limits[0] <= x <= limits[1]:
+                    return None
+                continue
+            if cls is not np.ndarray:
+                if backends.TORCH is not None and cls is backends.TORCH.ARRAY_TYPE:
+                    if backends.is_traced(x) or x.layout is not backends.TORCH.DENSE:
+                        return None
+                    x = values[i] = backends.TORCH.to_numpy(x)
+                elif array_type is np.ndarray or not isinstance(x, array_type):
+                    return None
+            if x.shape != shape:
+                return None
+            if x.dtype is not dtype and x.dtype != dtype:
+                values[i] = _quickly_cast(x, dtype)
+                if values[i] is None:
+                    return None
+        return values
+
+
+def _number_ranges(dtype: Any) -> dict[type, tuple[float, float] | None]:
+    """The types of scalar that a field takes, each with the values that it takes, if not all."""
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufO":
+        return {}
+    if dtype.kind == "O":
+        return {str: None}
+    ranges: dict[type, tuple[float, float] | None] = {}
+    if dtype.name in dtypes.NATIVE:
+        limits = dtypes.LIMITS[dtype.name]
+        if dtype.kind == "f":
+            whole = 2 ** dtypes.FORMATS[dtype.name].significant_bits
+            ranges = {float: limits, np.float64: limits, int: (-whole, whole)}
+        else:
+            ranges = {int: limits, np.int64: limits}
+        ranges.update({bool: None, np.bool_: None, dtype.type: None})
+    return ranges
+
+
+def _quickly_cast(x: Any, dtype: Any) -> Array | None:
+    """NumPy's float64 as float32, which is what vector environments give for rewards."""
+    if type(x) is not np.ndarray or x.dtype != np.float64 or dtype != np.float32:
+        return None
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return x.astype(dtype)
+    except FloatingPointError:
+        return None

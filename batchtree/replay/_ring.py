@@ -1,0 +1,87 @@
+"""What the two kinds of storage have in common: a ring of rows, and what is saved of it."""
+
+from typing import Any, NamedTuple, Protocol
+
+
+class State(NamedTuple):
+    """All that a buffer needs to resume."""
+
+    settings: Settings
+    #: The filled part of the ring, in the ring's own order.
+    rows: Tree
+    #: How many rows have ever been written.
+    written: int
+    #: One for each of the rows, if it is prioritized.
+    priorities: Array | None
+    #: The largest so far, which new steps get.
+    top: float
+
+
+class Drawn(NamedTuple):
+    leaves: list[Array]
+    #: For windows, which of their places are valid.
+    valid: Array | None
+    id: Array
+    weight: Array
+
+
+def window_rows(
+    layout: Layout, flags: Array | None, anchors: Array, before: int, after: int
+) -> tuple[Array, Array]:
+    """The rows of each anchor's window, and which places are valid. `flags` is the `ends` field."""
+    backend, settings = backends.of(anchors), layout.settings
+    steps = backend.arange(before + 1 + after, anchors) - before
+    rows = (anchors[:, None] + steps * settings.stride) % settings.capacity
+    if flags is None:
+        return rows, backend.full(rows.shape, True, rows, "bool")
+    ends = backends.of(flags).index(flags, (backends.to_library_of(rows, flags),)) != 0
+    offsets, valid = cut_windows(backends.to_library_of(ends, rows), before)
+    return (anchors[:, None] + offsets * settings.stride) % settings.capacity, valid
+
+
+def nothing_to_draw(settings: Settings, size: int, before: int, after: int) -> ValueError:
+    steps, needed = size // settings.stride, before + 1 + after
+    each = " for each environment" if settings.envs else ""
+    if steps < needed:
+        return ValueError(
+            f"There is nothing to draw: this needs {counted(needed, 'step')}{each}, but the buffer "
+            f"holds {steps}. Add more first."
+        )
+    return ValueError(
+        "There is nothing to draw: every step that could be an anchor has the priority 0, or is a "
+        "final row. Add more first."
+    )
+
+
+def require_priorities(ids: Array, priorities: Array, id_shape: Shape, limit: float) -> None:
+    """Raise unless there is a priority for each id, or one for all, that sums can hold."""
+    if dtypes.kind(backends.dtype_name(ids)) not in "iu" or shape_of(ids)[1:] != id_shape or rank_of(ids) == 0:
+        raise TypeError(
+            f"`id` must be the `id` of a sample, or some rows of it; got {in_words(ids)} of dtype "
+            f"{backends.dtype_name(ids)}."
+        )
+    if dtypes.kind(backends.dtype_name(priorities)) not in "biuf":
+        raise TypeError(f"`priorities` must be real numbers, got dtype {backends.dtype_name(priorities)}.")
+    shape = shape_of(priorities)
+    if shape not in ((), shape_of(ids)[:1]):
+        raise ValueError(
+            f"`priorities` has shape {shape}, but there are {shape_of(ids)[0]} ids. Pass one for "
+            "each."
+        )
+    if not backends.is_traced(priorities):
+        known = on_host(priorities)
+        if known.size and not (known.min() >= 0 and float(known.max()) <= limit):
+            bad = known[~((known >= 0) & (known.astype(np.float64) <= limit))][0]
+            raise ValueError(
+                f"`priorities` holds {bad}, but each must be from 0 to {limit:.3g}. Pass their "
+                "absolute values, and look for the cause of any NaN or infinity."
+            )
+
+
+def uniforms(rng: Any, shape: Any) -> Array:
+    """Numbers from 0 up to, but without, 1."""
+    if type(rng) is np.random.Generator:
+        return rng.random(shape)
+    if backends.TORCH is not None and backends.TORCH.is_generator(rng):
+        return backends.TORCH.uniforms(shape, rng)
+    return as_generator(rng, "A JAX key suits only a buffer of JAX arrays.").random(shape)
