@@ -32,7 +32,8 @@ from ._ops.reduce import isnull, reduce
 from ._ops.repad import repad, to_packed
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.where import where
-from ._ops.write import allocate, clear, set_rows
+from ._ops.write import clear, set_rows
+from ._records.allocate import allocate
 from ._records.collate import collate, collate_columns
 from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list

@@ -82,7 +82,7 @@ def repad(
     )
 
 
-class _Lengths:
+class Lengths:
     """A `length` argument: None, one for all lists, or some for each path."""
 
     def __init__(self, tree: Tree, length: Any) -> None:
@@ -116,7 +116,7 @@ class _Resizer:
     def __init__(
         self, tree: Tree, length: Any, multiple_of: int | None, fill: Fill, *, truncate: bool
     ) -> None:
-        self.lengths = _Lengths(tree, length)
+        self.lengths = Lengths(tree, length)
         self.multiple_of = multiple_of
         self.fill = fill
         self.truncate = truncate
@@ -220,11 +220,11 @@ def to_packed(tree: Any, *, length: int | Mapping[Any, int | Sequence[int]] | No
         (array([1, 2, 3, 4, 0, 0]), array([0, 3, 4]))
     """
     tree = as_tree(tree)
-    return _packed(tree, (), None, _Lengths(tree, length), ())
+    return _packed(tree, (), None, Lengths(tree, length), ())
 
 
 def _packed(
-    tree: Tree, path: Path, present: Array | None, sizes: _Lengths, outer: tuple[Path, ...]
+    tree: Tree, path: Path, present: Array | None, sizes: Lengths, outer: tuple[Path, ...]
 ) -> Tree:
     def pack(node: Any, path: Path) -> Tree:
         kind = kind_of(node)

@@ -1,4 +1,4 @@
-"""Trees with some rows replaced, and blank trees to fill."""
+"""Trees with some rows replaced or made blank."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from .._tree.casting import (
     in_one_library,
     is_python_number,
 )
-from .._tree.engine import Flat, flatten, map_leaves, rebuild, traits_of
+from .._tree.engine import Flat, flatten, rebuild, traits_of
 from .._tree.kinds import (
     Kind,
     MaskedNode,
@@ -54,7 +54,7 @@ from .._tree.protocol import (
     kind_of,
     rewrap,
 )
-from .._tree.shapes import as_int, require_choice, require_row_leaves
+from .._tree.shapes import require_choice
 from .._tree.tracing import may_break_graph, warn
 from .._tree.walks import (
     ABSENT,
@@ -159,29 +159,6 @@ def _put(old: Array, new: Array, selection: Selection) -> Array:
     if selection.traced_mask is not None:
         return backends.of(old).where(broadcastable(selection.traced_mask, old), new, old)
     return backends.of(old).put(old, selection.parts_for(old), new)
-
-
-@keeps_type
-@names_sparse_leaves
-def allocate(example: Any, size: int) -> Any:
-    """`size` blank rows (see `clear`), each shaped like the record `example`.
-
-    Examples:
-        >>> bt.allocate({"obs": np.ones(4, np.float32), "done": True}, 100).obs.shape
-        (100, 4)
-    """
-    size, example = as_int(size, "size", 0), as_tree(example)
-    require_row_leaves(flatten(example), "allocate")
-    refuse_sparse_arrays(flatten(example))
-
-    def rows(leaf: Any) -> Array:
-        if type(leaf).__name__ == "ShapeDtypeStruct":  # From jax.eval_shape.
-            return backends.JAX.full((size, *leaf.shape), None, leaf)
-        # A fixed-width string would be as narrow as the example's happens to be.
-        like = None if isinstance(leaf, (str, bytes)) else leaf
-        return _blank(like, (size, *shape_of(leaf)))
-
-    return map_leaves(rows, example)
 
 
 def _blank(like: Any, shape: tuple[int, ...]) -> Array:

@@ -125,6 +125,11 @@ def outline(spec: Spec, path: Path = (), prefix: str = "") -> Iterator[tuple[Pat
         yield path, prefix + in_words(spec.value)
 
 
+def open_paths(spec: Spec) -> list[Path]:
+    """The paths of the lists whose items may be anything."""
+    return [path for path, text in outline(spec) if text.endswith(_ANYTHING)]
+
+
 def spec_of(tree: Any, /) -> Spec:
     """The structure, shapes and dtypes of one row of a tree, or of a Gymnasium space's samples.
 
@@ -147,14 +152,14 @@ def spec_of(tree: Any, /) -> Spec:
     """
     if isinstance(tree, Spec):
         return tree
-    if _holds_space(tree):
+    if holds_space(tree):
         return _spec_of_parts(tree, ())
     tree = as_tree(tree)
     return _spec_below(tree, 0 if row_count(flatten(tree)) is None else 1)
 
 
 def as_spec(spec: Any) -> Spec:
-    if not (isinstance(spec, Spec) or _holds_space(spec)):
+    if not (isinstance(spec, Spec) or holds_space(spec)):
         raise TypeError(f"`spec` must come from bt.spec_of, got a {type(spec).__name__}.")
     return spec_of(spec)
 
@@ -231,18 +236,18 @@ def is_space(value: Any) -> bool:
     return gymnasium is not None and isinstance(value, gymnasium.Space)
 
 
-def _parts_of(value: Any) -> Mapping[Any, Any] | None:
+def named_parts(value: Any) -> Mapping[Any, Any] | None:
     return dict(enumerate(value)) if isinstance(value, tuple) else fields_of(value)
 
 
-def _holds_space(value: Any, path: Path = ()) -> bool:
+def holds_space(value: Any, path: Path = ()) -> bool:
     if is_space(value) or isinstance(value, Spec):
         return True
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
     if isinstance(value, list) and len(value) > 0 and is_space(value[0]):
         raise TypeError(f"{show(path)} is a list of spaces. Make it a tuple, or use one of them.")
-    return any(_holds_space(part, (*path, key)) for key, part in (_parts_of(value) or {}).items())
+    return any(holds_space(part, (*path, key)) for key, part in (named_parts(value) or {}).items())
 
 
 def _spec_of_parts(value: Any, path: Path) -> Spec:
@@ -251,9 +256,9 @@ def _spec_of_parts(value: Any, path: Path) -> Spec:
         return spec_of_space(value, path)
     if isinstance(value, Spec):
         return value
-    if not _holds_space(value, path):
+    if not holds_space(value, path):
         return _spec_below(as_tree(value, path), 0)
-    specs = {key: _spec_of_parts(x, (*path, key)) for key, x in (_parts_of(value) or {}).items()}
+    specs = {key: _spec_of_parts(x, (*path, key)) for key, x in (named_parts(value) or {}).items()}
     if isinstance(value, tuple):
         return FieldsSpec(tuple(specs.items()), is_tuple=True, cls=type(value))
     fields = {plain_key(key, path): spec for key, spec in specs.items()}
