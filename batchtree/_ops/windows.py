@@ -4,6 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, shape_of
+from .._backends.dtypes import Array, Shape
+from .._tree.engine import flatten
+from .._tree.kinds import with_flags_to_rank
+from .._tree.padding import leaf_for_markers
+from .._tree.paths import show
+from .._tree.protocol import Tree, in_words, is_leaf
+from .._tree.shapes import as_int, axis_sizes, require_row_leaves
+from .coerce import as_tree
+from .index import checked_positions, is_path, read_path, select_rows
+
 if TYPE_CHECKING:
     from .._nodes.wrappers import Masked
 

@@ -3,12 +3,32 @@
 It works on NumPy, torch and JAX, and on JAX also inside `jit`, `scan` and `vmap`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import rank_of
 from .._nodes.batch import Batch
-from .._ops.write import allocate
-from ._buffer import Buffer
+from .._ops.coerce import as_tree, is_list
+from .._ops.foreign import is_record
+from .._ops.index import read_keys, select_rows
+from .._ops.join import stack
+from .._ops.windows import require_flags
+from .._records.allocate import allocate
+from .._tree.casting import type_of
+from .._tree.engine import flatten, map_leaves, rebuild
+from .._tree.padding import leaf_for_markers
+from .._tree.paths import PathLike, resolve, show
+from .._tree.protocol import in_words, is_leaf, make_node
+from .._tree.shapes import as_int, require_choice
+from .._tree.tracing import breaks_graph
+from ._buffer import Buffer, handle_on, resumed, ring_of
+from ._fit import blank_rows, count_steps, require_room_for_items
+from ._layout import Settings
+from ._ring import State
 
 __all__ = ["Buffer", "add", "contents", "create", "extend", "prioritize", "sample"]
 
@@ -64,7 +84,9 @@ def create(
     width = None if isinstance(length, Mapping) or length is None else int(length)
     capacity -= capacity % (envs or 1)
     settings = Settings(capacity, envs, keys, final is not None, bool(prioritized), missing, width)
-    return resumed(State(settings, map_leaves(lambda x: blank_rows(x, 1, (0,), like), row), 0, None, 1.0))
+    return resumed(
+        State(settings, map_leaves(lambda x: blank_rows(x, 1, (0,), like), row), 0, None, 1.0)
+    )
 
 
 def _successor(buf: Buffer, ring: Any) -> Buffer:

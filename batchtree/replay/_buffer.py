@@ -3,6 +3,22 @@
 from functools import cache
 from typing import Any, NoReturn
 
+from .. import _backends as backends
+from .._backends import shape_of
+from .._display.words import counted
+from .._nodes.wrappers import Static
+from .._ops.index import read_keys
+from .._tree.engine import flatten
+from .._tree.padding import leaf_for_markers
+from .._tree.paths import find, show
+from .._tree.protocol import StaticNode, Tree, children_of, in_words, is_leaf, make_batch
+from .._tree.shapes import row_count
+from .._tree.tracing import concrete
+from ._host_ring import HostRing
+from ._jax_ring import JaxRing, Memory, jax_ring
+from ._layout import Layout, Settings
+from ._ring import State
+
 
 class Buffer:
     """Steps in a ring of fixed size, as `create` makes it. It hands out only copies.
@@ -135,10 +151,14 @@ def from_fields(record: Tree) -> Buffer:
     size = min(written, capacity)
     fits = min(capacity, stride) > 0 <= written and not (capacity % stride or written % stride)
     fits = fits and bool(flatten(rows).leaves) and row_count(flatten(rows)) == size
-    fits = fits and flatten(rows).plan.keeps_rows and settings.prioritized == (priorities is not None)
+    fits = (
+        fits and flatten(rows).plan.keeps_rows and settings.prioritized == (priorities is not None)
+    )
     if not fits or (settings.prioritized and shape_of(priorities) != (size,)):
         raise ValueError("the buffer's rows do not match its counters")
-    if settings.ends is not None and not (find(rows, settings.ends) and is_leaf(read_keys(rows, settings.ends))):
+    if settings.ends is not None and not (
+        find(rows, settings.ends) and is_leaf(read_keys(rows, settings.ends))
+    ):
         raise ValueError(f"the buffer lacks the field {show(settings.ends)}")
     return resumed(State(settings, rows, written, priorities, values["top"]))
 

@@ -4,6 +4,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _backends as backends
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.dtypes import Array, Shape
+from .._ops.coerce import as_tree, is_list, plain_key, too_deep
+from .._ops.fields import is_numeric
+from .._ops.foreign import fields_of, is_record
+from .._ops.index import read_keys, reshape
+from .._ops.repad import repad
+from .._records.collate import collate
+from .._tree.casting import cast_exactly, cast_like, fit_number, is_python_number
+from .._tree.engine import flatten, map_leaves, rebuild
+from .._tree.kinds import (
+    MaskedNode,
+    RaggedNode,
+    check_marker,
+    collapsed,
+    max_len,
+    resized_values,
+    with_flags_to_rank,
+)
+from .._tree.packed import PackedNode, padded_inside
+from .._tree.padding import keep_present, length_mask, require_marker_dtype
+from .._tree.paths import parts_of, show
+from .._tree.protocol import (
+    MAX_DEPTH,
+    Path,
+    StaticNode,
+    Tree,
+    WrapperNode,
+    children_of,
+    in_words,
+    is_leaf,
+    rewrap,
+    with_children,
+)
+from .._tree.shapes import length_of, require_leading
+from .._tree.tracing import untraceable
+from .._tree.walks import Operands, mismatch, require_same_structure
+from ._layout import Settings
+
 
 class _Site(NamedTuple):
     path: Path
@@ -132,7 +172,11 @@ class Fit:
 
     def _blank_field(self, tree: Tree, site: _Site) -> Tree:
         self._require_eager(site, tree)
-        tree = repad(tree, length=self.settings.length) if self.settings.length else padded_inside(tree)
+        tree = (
+            repad(tree, length=self.settings.length)
+            if self.settings.length
+            else padded_inside(tree)
+        )
         tree = rebuild(flatten(tree), with_flags_to_rank(flatten(tree), len(site.given)).leaves)
         require_leading(tree, site.given, site.path, "Give it a value for each step.")
         require_room_for_items(tree, site.path)
@@ -140,7 +184,9 @@ class Fit:
 
     def _made_optional(self, held: Tree, site: _Site, *, is_valid: bool) -> Tree:
         self._require_eager(site, held)
-        return MASKED.make(held, backends.of(self.like).full(site.held, is_valid, self.like, "bool"))
+        return MASKED.make(
+            held, backends.of(self.like).full(site.held, is_valid, self.like, "bool")
+        )
 
     def _require_eager(self, site: _Site, tree: Tree) -> None:
         if any([backends.is_traced(leaf) for leaf in (self.like, *flatten(tree).leaves)]):
@@ -159,7 +205,9 @@ class Fit:
         shape = (*site.given, *axes)
         if shape_of(valid) != shape[: valid.ndim]:
             raise _wrong_shape(site.path, shape_of(valid), shape)
-        valid = backends.of(valid).broadcast_to(valid[(..., *[None] * (len(shape) - valid.ndim))], shape)
+        valid = backends.of(valid).broadcast_to(
+            valid[(..., *[None] * (len(shape) - valid.ndim))], shape
+        )
         if not isinstance(held, MaskedNode) and self.settings.missing == "mask":
             held = self._made_optional(held, site, is_valid=True)
         valid = keep_present(valid, site.present)
@@ -174,7 +222,9 @@ class Fit:
         if values is None:
             pairs = _with_blanks(stored, inner)
         else:
-            stored = self._blank_field(as_tree(values, site.path), inner) if stored is None else stored
+            stored = (
+                self._blank_field(as_tree(values, site.path), inner) if stored is None else stored
+            )
             pairs = self._run(stored, values, inner)
         return rewrap(held, pairs, Operands([held.valid, self._leaf(held.valid, valid, site)]))
 
@@ -202,12 +252,18 @@ class Fit:
         else:
             pairs = self._run(held.values, resized_values(node, width), inner)
         lengths = backends.of(lengths).astype(lengths, backends.dtype_name(held.lengths))
-        return rewrap(held, pairs, Operands([held.lengths, self._leaf(held.lengths, lengths, site)]))
+        return rewrap(
+            held, pairs, Operands([held.lengths, self._leaf(held.lengths, lengths, site)])
+        )
 
     def _leaf(self, held: Array, value: Any, site: _Site) -> Array:
         path, name = site.path, backends.dtype_name(held)
         shape = (*site.given, *held.shape[len(site.held) :])
-        if name == "object" and (shape == () or isinstance(value, list)) and not backends.is_array(value):
+        if (
+            name == "object"
+            and (shape == () or isinstance(value, list))
+            and not backends.is_array(value)
+        ):
             value = _as_objects(value, shape, path)
         x = value if type(value) is np.ndarray else as_tree(value, path)
         if not is_leaf(x):
@@ -279,7 +335,9 @@ def _as_ragged(value: Any, shape: Shape, path: Path) -> Any:
     """A list, or an array of items, at each place of `shape`."""
     cells = [list(x) if type(x) is tuple else x for x in _cells(value, shape, path)]
     for cell in cells:
-        if not (is_list(cell) or isinstance(cell, RaggedNode) or is_record(cell) or rank_of(cell) > 0):
+        if not (
+            is_list(cell) or isinstance(cell, RaggedNode) or is_record(cell) or rank_of(cell) > 0
+        ):
             raise TypeError(
                 f"{show(path)} holds lists in the buffer, but is {in_words(cell)} in the step. "
                 "Pass a list, or an array of the items."

@@ -8,6 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from .. import _backends as backends
+from .._backends import dtypes
+from .._backends.dtypes import Array, Shape
+from .._ops.fields import is_numeric
+from .._tree.casting import on_host
+from .._tree.engine import flatten, map_leaves, rebuild
+from .._tree.protocol import Tree
+from ._fit import Fit
+from ._layout import Layout, Settings
+from ._ring import Drawn, State, nothing_to_draw, require_priorities, uniforms, window_rows
+from ._sums import Gap, draw, empty_levels, refreshed
+
 
 class HostRing:
     def __init__(self, state: State, like: Any) -> None:
@@ -19,7 +31,9 @@ class HostRing:
         flat = flatten(state.rows)
         leaves = []
         for filled in map(_as_held, flat.leaves):
-            leaves.append(backends.of(filled).full((settings.capacity, *filled.shape[1:]), None, filled))
+            leaves.append(
+                backends.of(filled).full((settings.capacity, *filled.shape[1:]), None, filled)
+            )
             leaves[-1][: len(filled)] = filled
         self._hold(settings, rebuild(flat, leaves))
         self.levels = empty_levels(settings.capacity, None) if settings.has_weights else []
@@ -39,10 +53,15 @@ class HostRing:
 
     def _fitted(self, steps: Any, lead: Shape) -> list[Array]:
         layout = self.layout
-        rows, values = Fit(layout.settings, self.like).leaves(rebuild(layout.flat, self.leaves), steps, lead)
+        rows, values = Fit(layout.settings, self.like).leaves(
+            rebuild(layout.flat, self.leaves), steps, lead
+        )
         if rows is not None:
             self._hold(layout.settings, map_leaves(_as_held, rows))
-            values = [x if backends.of(x) is backends.of(leaf) else backends.host(x) for x, leaf in zip(values, self.leaves)]
+            values = [
+                x if backends.of(x) is backends.of(leaf) else backends.host(x)
+                for x, leaf in zip(values, self.leaves)
+            ]
         return values
 
     def add(self, step: Any) -> "HostRing":
@@ -73,7 +92,10 @@ class HostRing:
     def _weigh_new_rows(self) -> None:
         settings, ends = self.layout.settings, self.layout.ends
         if self.weighed < self.written:
-            rows = np.arange(max(self.weighed, self.written - self.size), self.written) % settings.capacity
+            rows = (
+                np.arange(max(self.weighed, self.written - self.size), self.written)
+                % settings.capacity
+            )
             self.levels[0][rows] = self.top
             if settings.is_final and ends is not None:
                 self.levels[0][rows[backends.host(_taken(self.leaves[ends], rows)) != 0]] = 0
@@ -119,7 +141,10 @@ class HostRing:
     def prioritize(self, ids: Any, priorities: Any) -> "HostRing":
         capacity = self.layout.settings.capacity
         require_priorities(ids, priorities, (), dtypes.LIMITS["float64"][1] / capacity / 2)
-        ids, priorities = backends.host(ids).astype(np.int64, copy=False), on_host(priorities).astype(np.float64)
+        ids, priorities = (
+            backends.host(ids).astype(np.int64, copy=False),
+            on_host(priorities).astype(np.float64),
+        )
         is_held = (ids >= self.written - self.size) & (ids < self.written)
         if not is_held.all():
             ids, priorities = ids[is_held], priorities[is_held] if priorities.ndim else priorities
@@ -128,11 +153,16 @@ class HostRing:
             rows = ids % capacity
             self.levels[0][rows] = 0
             np.maximum.at(self.levels[0], rows, priorities)
-            self.levels, self.top = refreshed(self.levels, rows), max(self.top, float(priorities.max()))
+            self.levels, self.top = (
+                refreshed(self.levels, rows),
+                max(self.top, float(priorities.max())),
+            )
         return self
 
     def rows(self, positions: Array) -> Tree:
-        return rebuild(self.layout.flat, [self._handed_out(_taken(x, positions)) for x in self.leaves])
+        return rebuild(
+            self.layout.flat, [self._handed_out(_taken(x, positions)) for x in self.leaves]
+        )
 
     def state(self) -> State:
         settings, priorities = self.layout.settings, None
@@ -156,5 +186,3 @@ def _taken(leaf: Array, rows: Array) -> Array:
     if type(leaf) is np.ndarray:
         return leaf.take(rows, 0)
     return backends.of(leaf).index(leaf, (backends.to_library_of(rows, leaf),))
-
-

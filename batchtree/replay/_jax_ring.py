@@ -4,11 +4,26 @@ Its counters are 32-bit, so it counts laps of the ring, and an id is a row with 
 stay on the host, where only eager calls can reach them.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.dtypes import Array, Shape
+from .._ops.index import read_keys
+from .._tree.casting import on_host
+from .._tree.engine import flatten, map_leaves, rebuild
+from .._tree.padding import resize_leaf
+from .._tree.protocol import Tree
+from .._tree.tracing import concrete, untraceable
+from ._fit import Fit
+from ._layout import Layout, Settings
+from ._ring import Drawn, State, nothing_to_draw, require_priorities, uniforms, window_rows
+from ._sums import Gap, draw, empty_levels, refreshed
 
 MAX_CAPACITY = 2**30  # So that the sum of two rows fits 32 bits.
 
@@ -61,7 +76,9 @@ class JaxRing:
         if values is None:
             return self._fitted(step, self.layout.lead)
         types = self.layout.types  # jax.jit would take a Python number for 32 bits, and a new type.
-        values = [x if hasattr(x, "weak_type") else np.asarray(x, own[1]) for x, own in zip(values, types)]
+        values = [
+            x if hasattr(x, "weak_type") else np.asarray(x, own[1]) for x, own in zip(values, types)
+        ]
         return self._changed(_write, *values)
 
     def extend(self, steps: Any, count: int) -> "JaxRing":
@@ -77,11 +94,15 @@ class JaxRing:
         head = int(ring._cursor("Adding strings")[0]) if ring.strings else 0
         if ring.strings and ring.is_traced(*values):
             raise untraceable("A buffer that holds strings cannot be traced. Leave them out.")
-        changed = ring._changed(_write, *[None if i in ring.strings else x for i, x in enumerate(values)])
+        changed = ring._changed(
+            _write, *[None if i in ring.strings else x for i, x in enumerate(values)]
+        )
         total = math.prod(lead)
         for i, leaf in ring.strings.items():
             kept = np.arange(max(total - settings.capacity, 0), total)
-            leaf[(head + kept) % settings.capacity] = values[i].reshape((total, *leaf.shape[1:]))[kept]
+            leaf[(head + kept) % settings.capacity] = values[i].reshape((total, *leaf.shape[1:]))[
+                kept
+            ]
         return changed
 
     def sample(self, n: int, rng: Any, before: int, after: int, beta: Any) -> Drawn:
@@ -91,9 +112,13 @@ class JaxRing:
             raise nothing_to_draw(settings, settings.capacity, before, after)
         if backends.of(rng) is not backends.JAX:
             if self.is_traced():
-                raise untraceable("Under tracing `rng` must be a JAX key, or one draw is frozen in.")
+                raise untraceable(
+                    "Under tracing `rng` must be a JAX key, or one draw is frozen in."
+                )
             rng = _key_from(uniforms(rng, 2))
-        drawn, rows, has_any = _jitted(_draw, donates=False)((self.layout, n, before, after), self.memory, rng, beta)
+        drawn, rows, has_any = _jitted(_draw, donates=False)(
+            (self.layout, n, before, after), self.memory, rng, beta
+        )
         if not backends.is_traced(has_any) and not has_any:
             raise nothing_to_draw(settings, int(self.size), before, after)
         for i, leaf in self.strings.items():
@@ -103,14 +128,18 @@ class JaxRing:
     def prioritize(self, ids: Any, priorities: Any) -> "JaxRing":
         self._require_one()
         require_priorities(ids, priorities, (2,), _largest_priority(self.layout, self.memory))
-        ids, priorities = [x if backends.of(x) is backends.JAX else on_host(x) for x in (ids, priorities)]
+        ids, priorities = [
+            x if backends.of(x) is backends.JAX else on_host(x) for x in (ids, priorities)
+        ]
         if backends.of(priorities) is backends.NUMPY:
             priorities = priorities.astype(self.memory.levels[0].dtype)
         return self._changed(_prioritize, ids, priorities)
 
     def _cursor(self, what: str) -> list[int]:
         self._require_one()
-        cursor: list[int] = concrete(self.memory.cursor, what, "Do it outside the function.").tolist()
+        cursor: list[int] = concrete(
+            self.memory.cursor, what, "Do it outside the function."
+        ).tolist()
         return cursor
 
     @property
@@ -142,15 +171,21 @@ def jax_ring(state: State, like: Array) -> JaxRing:
 
     size = min(state.written, settings.capacity)
     rows = rebuild(flat, [resize_leaf(x, 0, settings.capacity) for x in flat.leaves])
-    rows = map_leaves(lambda x: placed(backend.copy(x)) if backends.of(x) is backend else x.copy(), rows)
+    rows = map_leaves(
+        lambda x: placed(backend.copy(x)) if backends.of(x) is backend else x.copy(), rows
+    )
     lap, head = divmod(state.written, settings.capacity)
-    cursor = placed(backend.asarray(np.array([head, size, lap % 2**32], np.uint32).view(np.int32), like))
+    cursor = placed(
+        backend.asarray(np.array([head, size, lap % 2**32], np.uint32).view(np.int32), like)
+    )
     levels, top = [], None
     if settings.has_weights:
         levels, priorities = empty_levels(settings.capacity, like), state.priorities
         if priorities is None:
             priorities = read_keys(state.rows, settings.ends or ()) == 0 if settings.is_final else 1
-        levels[0] = levels[0].at[:size].set(backend.astype(backend.asarray(priorities, like), "float64"))
+        levels[0] = (
+            levels[0].at[:size].set(backend.astype(backend.asarray(priorities, like), "float64"))
+        )
         levels = [placed(level) for level in (refreshed(levels, None) if size else levels)]
         top = placed(backend.full((), state.top, levels[0]))
     return _holding(settings, rows, cursor, levels, top)
@@ -184,7 +219,9 @@ def _write(layout: Layout, memory: Memory, *values: Array | None) -> Memory:
     settings, (head, size, lap) = layout.settings, memory.cursor
     capacity, leaves, flags = settings.capacity, list(memory.leaves), None
     first = next(i for i, x in enumerate(values) if x is not None)
-    total = math.prod(shape_of(values[first])[: rank_of(values[first]) - len(layout.types[first][0])])
+    total = math.prod(
+        shape_of(values[first])[: rank_of(values[first]) - len(layout.types[first][0])]
+    )
     kept = min(total, capacity)
     rows = (head + (total - kept) % capacity + jnp.arange(kept, dtype=jnp.int32)) % capacity
     for i, (leaf, x) in enumerate(zip(leaves, values)):
@@ -201,7 +238,11 @@ def _write(layout: Layout, memory: Memory, *values: Array | None) -> Memory:
         levels[0] = levels[0].at[rows].set(weights, unique_indices=True)
         levels = refreshed(levels, rows)
     laps, rest = divmod(total, capacity)
-    cursor = [(head + rest) % capacity, jnp.minimum(size, capacity - kept) + kept, lap + laps + (head + rest) // capacity]
+    cursor = [
+        (head + rest) % capacity,
+        jnp.minimum(size, capacity - kept) + kept,
+        lap + laps + (head + rest) // capacity,
+    ]
     return Memory(leaves, jnp.stack(cursor), levels, memory.top)
 
 
@@ -222,7 +263,9 @@ def _draw(
     count, weight = jnp.maximum(size - skipped, 0), jnp.ones(n, jnp.float32)
     first = (head - size + before * settings.stride) % capacity
     if not levels:
-        rows = (first + jax.random.randint(key, (n,), 0, jnp.maximum(count, 1), jnp.int32)) % capacity
+        rows = (
+            first + jax.random.randint(key, (n,), 0, jnp.maximum(count, 1), jnp.int32)
+        ) % capacity
         has_any = count > 0
     else:
         numbers = jax.random.uniform(key, (len(levels), n), levels[0].dtype)

@@ -4,6 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _backends as backends
+from .._backends import dtypes, shape_of
+from .._backends.dtypes import Array, Shape
+from .._ops.fields import as_dicts
+from .._records.spec import spec_of
+from .._tree.engine import Flat, flatten, places_of, raw_flatten
+from .._tree.protocol import Path, Tree
+
 
 class Settings(NamedTuple):
     """The arguments of `create` that a buffer keeps."""

@@ -1,6 +1,18 @@
 """What the two kinds of storage have in common: a ring of rows, and what is saved of it."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends import dtypes, rank_of, shape_of
+from .._backends.dtypes import Array, Shape
+from .._display.words import counted
+from .._ops.split import as_generator
+from .._ops.windows import cut_windows
+from .._tree.casting import on_host
+from .._tree.protocol import Tree, in_words
+from ._layout import Layout, Settings
 
 
 class State(NamedTuple):
@@ -55,13 +67,19 @@ def nothing_to_draw(settings: Settings, size: int, before: int, after: int) -> V
 
 def require_priorities(ids: Array, priorities: Array, id_shape: Shape, limit: float) -> None:
     """Raise unless there is a priority for each id, or one for all, that sums can hold."""
-    if dtypes.kind(backends.dtype_name(ids)) not in "iu" or shape_of(ids)[1:] != id_shape or rank_of(ids) == 0:
+    if (
+        dtypes.kind(backends.dtype_name(ids)) not in "iu"
+        or shape_of(ids)[1:] != id_shape
+        or rank_of(ids) == 0
+    ):
         raise TypeError(
             f"`id` must be the `id` of a sample, or some rows of it; got {in_words(ids)} of dtype "
             f"{backends.dtype_name(ids)}."
         )
     if dtypes.kind(backends.dtype_name(priorities)) not in "biuf":
-        raise TypeError(f"`priorities` must be real numbers, got dtype {backends.dtype_name(priorities)}.")
+        raise TypeError(
+            f"`priorities` must be real numbers, got dtype {backends.dtype_name(priorities)}."
+        )
     shape = shape_of(priorities)
     if shape not in ((), shape_of(ids)[:1]):
         raise ValueError(
