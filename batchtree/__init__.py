@@ -4,6 +4,8 @@ from sys import modules as _modules
 
 from . import distributed, lists
 from ._arrow import from_arrow, to_arrow
+from ._datasets.dataset import Dataset
+from ._datasets.write import save_dataset
 from ._describe import describe
 from ._files import load, save
 from ._hooks import install as _install_hooks
@@ -40,6 +42,7 @@ from ._transforms import at, compose, pipe
 
 __all__ = [
     "Batch",
+    "Dataset",
     "Masked",
     "MissingFieldWarning",
     "Packed",
@@ -84,6 +87,7 @@ __all__ = [
     "repad",
     "reshape",
     "save",
+    "save_dataset",
     "segment",
     "select",
     "set_rows",

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._backends.dtypes import Array
+from ._datasets.dataset import Dataset
 from ._distributed.group import Group, is_alone
 from ._distributed.message import decode, encode
 from ._ops.coerce import as_tree, keeps_type
@@ -125,7 +126,7 @@ def shard(tree: Any, rank: int | None = None, world_size: int | None = None) -> 
     them is the whole tree again. Nothing is sent.
 
     Args:
-        tree: All the rows, the same on every rank.
+        tree: All the rows, the same on every rank. A Dataset gives a Dataset, and is not read.
         rank: Which share to take. Give both this and `world_size`, or neither to have them from
             the default process group.
         world_size: How many shares there are.
@@ -145,10 +146,12 @@ def shard(tree: Any, rank: int | None = None, world_size: int | None = None) -> 
     rank, world_size = as_int(rank, "rank", 0), as_int(world_size, "world_size", 1)
     if rank >= world_size:
         raise ValueError(f"`rank` is {rank}, but a world of {world_size} ends at {world_size - 1}.")
-    tree = as_tree(tree)
-    size, extra = divmod(length_of(flatten(tree)), world_size)
+    is_on_disk = isinstance(tree, Dataset)
+    tree = tree if is_on_disk else as_tree(tree)
+    size, extra = divmod(len(tree) if is_on_disk else length_of(flatten(tree)), world_size)
     start = rank * size + min(rank, extra)
-    return select_rows(tree, slice(start, start + size + (rank < extra)))
+    rows = slice(start, start + size + (rank < extra))
+    return tree._batchtree_view(rows) if is_on_disk else select_rows(tree, rows)
 
 
 def _join_ranks(trees: Sequence[Tree], ranks: Sequence[int]) -> Tree:

@@ -21,6 +21,7 @@ LAYERS = [
         "_transforms",
         "_describe",
         "_files",
+        "_datasets",
         "_arrow",
         "_distributed",
         "distributed",
@@ -28,7 +29,7 @@ LAYERS = [
     },
     {"__init__"},
 ]
-OPTIONAL = {"torch", "jax", "gymnasium", "pyarrow", "ml_dtypes"}
+OPTIONAL = {"torch", "jax", "gymnasium", "pyarrow", "ml_dtypes", "tqdm"}
 
 
 def module_name(path):

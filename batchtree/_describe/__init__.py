@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from .. import _backends as backends
+from .._datasets.dataset import Dataset
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
 from .._display.words import counted, number
@@ -32,8 +33,8 @@ _Fields: TypeAlias = dict[Path, tuple[Leaf | None, Markers]]
 def describe(tree: Any) -> "Description":
     """Statistics for each field, as a mapping by path that prints as a table.
 
-    Every value is read, a block at a time, so the figures are exact and a mapped file need not fit
-    in memory. Padding is left out. Each field has:
+    Every value is read, a block at a time, so the figures are exact and a mapped file or a Dataset
+    need not fit in memory. Padding is left out. Each field has:
 
     - `count`: the values that are present, NaN and infinite ones included.
     - `min`, `mean`, `std`, `max`: of the finite values, over all axes; `std` divides by their
@@ -56,7 +57,7 @@ def describe(tree: Any) -> "Description":
         >>> [path for path, field in bt.describe(b).items() if field.nan]
         ['obs.pos']
     """
-    return describe_pieces([tree])
+    return describe_pieces(tree._batchtree_parts() if isinstance(tree, Dataset) else [tree])
 
 
 def describe_pieces(pieces: Iterable[Any]) -> "Description":

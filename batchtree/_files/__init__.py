@@ -113,10 +113,11 @@ def read_tree(decoder: Decoder) -> Tree:
     return tree
 
 
-def file_name(path: Any, usage: str) -> str:
+def file_name(path: Any, usage: str, argument: str = "path") -> str:
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise TypeError(
-            f"`path` must be a string or a pathlib.Path, got {type(path).__name__}. Call {usage}."
+            f"`{argument}` must be a string or a pathlib.Path, got {type(path).__name__}. "
+            f"Call {usage}."
         )
     return os.fsdecode(path)
 

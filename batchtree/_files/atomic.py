@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, TypeAlias
 
-Write: TypeAlias = Callable[[BinaryIO], None]
+Write: TypeAlias = Callable[[BinaryIO], object]
 
 
 def write_atomically(path: str, write: Write) -> None:

@@ -27,6 +27,16 @@ T = TypeVar("T")
 Last = Literal["keep", "merge", "drop"]
 
 
+class OnDisk:
+    """Rows that are read when they are indexed. It is no tree, but some functions take it."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, idx: Any) -> Any:
+        raise NotImplementedError
+
+
 @overload
 def unstack(tree: Mapping[str, Any], axis: int = 0) -> list[Batch]: ...
 @overload
@@ -81,13 +91,15 @@ def split(
     tree: Mapping[str, Any], size: int, *, rng: Any = None, last: Last = "keep"
 ) -> Iterator[Batch]: ...
 @overload
+def split(tree: OnDisk, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[Any]: ...
+@overload
 def split(tree: T, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[T]: ...
 @may_break_graph
 def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iterator[Any]:
     """Minibatches of `size` rows, made one at a time.
 
     Args:
-        tree: The tree.
+        tree: The tree, or a Dataset, from which each minibatch is read in its turn.
         size: Rows in each minibatch; -1 for all of them.
         rng: A seed, or a NumPy or torch Generator, to shuffle the rows with. Without one they stay
             in order, and the minibatches are views.
@@ -99,15 +111,18 @@ def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iter
         [[0, 1], [2, 3, 4]]
     """
     require_choice("last", last, ("keep", "merge", "drop"))
-    tree, size = as_tree(tree), as_int(size, "size")
+    is_on_disk = isinstance(tree, OnDisk)
+    tree, size = tree if is_on_disk else as_tree(tree), as_int(size, "size")
     if size < 1 and size != -1:
         raise ValueError(f"`size` must be at least 1, or -1 for all rows; got {size}.")
-    rows = length_of(flatten(tree))
+    rows = len(tree) if is_on_disk else length_of(flatten(tree))
     size = max(rows, 1) if size == -1 else size
     count = -(-rows // size) if last == "keep" else rows // size
     if last == "merge" and rows:
         count = max(count, 1)
-    order = None if rng is None else _permutation(tree, rng)
+    order = None
+    if rng is not None:
+        order = permuter(rng)(rows) if is_on_disk else _permutation(tree, rng)
     end = count * size if last == "drop" else rows
     return _minibatches(tree, size, count, end, order)
 
@@ -115,7 +130,8 @@ def split(tree: Any, size: int, *, rng: Any = None, last: Last = "keep") -> Iter
 def _minibatches(tree: Tree, size: int, count: int, end: int, order: Array) -> Iterator[Tree]:
     for i in range(count):
         rows = slice(i * size, end if i == count - 1 else (i + 1) * size)
-        yield select_rows(tree, rows if order is None else order[rows])
+        idx = rows if order is None else order[rows]
+        yield tree[idx] if isinstance(tree, OnDisk) else select_rows(tree, idx)
 
 
 @keeps_type
@@ -168,15 +184,14 @@ class LazyRows(list[Any]):
 
     def __init__(self, rows: Iterable[Any] = ()) -> None:
         super().__init__(rows)
-        #: The tree and the positions in it, until the rows are made.
-        self.source: tuple[Tree, Array] | None = None
+        #: How to make one row, and how to make all as one tree, until the rows are made.
+        self.source: tuple[Callable[[int], Tree], Callable[[], Tree]] | None = None
 
     def __getitem__(self, i: Any) -> Any:
         if self.source is None or type(i) is not int:
             self.make_rows()
         elif list.__getitem__(self, i) is _NOT_MADE:
-            tree, positions = self.source
-            list.__setitem__(self, i, select_rows(tree, int(positions[i])))
+            list.__setitem__(self, i, self.source[0](i))
         return list.__getitem__(self, i)
 
     def __radd__(self, other: Any) -> Any:
@@ -211,26 +226,41 @@ for _name, _method in vars(list).items():
 register_list_class(LazyRows)
 
 
-def rows_at(tree: Tree, indices: Iterable[Any]) -> list[Any]:
-    """`[tree[i] for i in indices]`, lazily where they are plain positions."""
-    indices = list(indices)
+def lazy_rows(count: int, one: Callable[[int], Tree], together: Callable[[], Tree]) -> list[Any]:
+    rows = LazyRows([_NOT_MADE] * count)
+    rows.source = one, together
+    return rows
+
+
+def plain_positions(indices: list[Any], size: int) -> Array | None:
+    """Some signed integers as an array, checked against `size`; None for any other list."""
     is_plain = all([cls is int or issubclass(cls, np.signedinteger) for cls in types_in(indices)])
     if not (is_plain and indices):
-        return [tree[i] for i in indices]
-    size = length_of(flatten(tree))
+        return None
     for i in (min(indices), max(indices)):
         if not -size <= i < size:
             raise out_of_range(i, 0, size)
-    rows = LazyRows([_NOT_MADE] * len(indices))
-    rows.source = tree, np.array(indices, np.intp)
-    return rows
+    return np.array(indices, np.intp)
+
+
+def rows_at(tree: Tree, indices: Iterable[Any]) -> list[Any]:
+    """`[tree[i] for i in indices]`, lazily where they are plain positions."""
+    indices = list(indices)
+    positions = plain_positions(indices, length_of(flatten(tree))) if indices else None
+    if positions is None:
+        return [tree[i] for i in indices]
+    return lazy_rows(
+        len(indices),
+        lambda i: select_rows(tree, int(positions[i])),
+        lambda: select_rows(tree, positions),
+    )
 
 
 def gathered(rows: list[Any]) -> Tree | None:
     """What `stack(rows)` gives, from one gather; None if the list may have been changed."""
     if not isinstance(rows, LazyRows) or rows.source is None:
         return None
-    tree = select_rows(*rows.source)
+    tree = rows.source[1]()
     if traits_of(flatten(tree))[0] is not None:
         return tree
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, files, lists, operations, peers, scaling
+from . import compiled, datasets, files, lists, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
@@ -18,9 +18,11 @@ SECTIONS = {
     "growth": scaling.growth,
     "compiled": compiled.run,
     "files": files.run,
+    "corpus": datasets.minibatches,
+    "datasets": datasets.run,
     "import": scaling.import_time,
 }
-PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward")
+PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward", "datasets")
 
 
 def main():

@@ -1,0 +1,1 @@
+"""Data sets larger than memory, as many saved files. docs/datasets.md describes them."""

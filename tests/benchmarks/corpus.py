@@ -1,0 +1,96 @@
+"""`python -m tests.benchmarks.corpus STEP FOLDER`: the steps that need a process of their own."""
+
+import json
+import os
+import resource
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+import batchtree as bt
+
+CORPUS_BYTES, BATCH_ROWS, MANY_SHARDS = 4 * 10**9, 1000, 10_000
+
+
+def watched(work):
+    """Its time, and the most memory that no file backs in this process and in each of its own."""
+    peaks, is_done, me = {}, threading.Event(), psutil.Process()
+
+    def watch():
+        while not is_done.wait(0.02):
+            for process in (me, *me.children()):
+                with suppress(psutil.Error):
+                    memory = process.memory_info()
+                    private = (memory.rss - getattr(memory, "shared", 0)) / 1e6
+                    peaks[process.pid] = max(private, peaks.get(process.pid, 0))
+
+    thread, start = threading.Thread(target=watch), time.perf_counter()
+    thread.start()
+    try:
+        work()
+    finally:
+        is_done.set()
+        thread.join()
+    return {"seconds": time.perf_counter() - start, "private_mb": list(peaks.values())}
+
+
+def documents():
+    """Texts of log-normal length, 4 kB in the mean, with a token for every four characters."""
+    rng = np.random.default_rng(0)
+    source = rng.integers(32, 127, 2**21, np.uint8).tobytes().decode()
+    size = rows = 0
+    while size < CORPUS_BYTES:
+        lengths = np.ceil(rng.lognormal(6.4, 1, BATCH_ROWS)).astype(np.int64)
+        starts, offsets = rng.integers(2**20, size=BATCH_ROWS), np.append(0, lengths.cumsum())
+        yield bt.Batch(
+            id=np.arange(rows, rows + BATCH_ROWS),
+            text=[source[start : start + 4 * n] for start, n in zip(starts, lengths)],
+            tokens=bt.Packed(rng.integers(50_000, size=offsets[-1], dtype=np.int32), offsets),
+        )
+        size, rows = size + 8 * offsets[-1], rows + BATCH_ROWS
+
+
+def write(folder):
+    return watched(lambda: bt.save_dataset(documents(), folder, progress=False))
+
+
+def read(folder, method):
+    from torch.utils.data import DataLoader
+
+    def epoch():
+        ds = bt.Dataset(folder)
+        seen = np.zeros(len(ds), int)
+        for rows in DataLoader(ds, 64, shuffle=True, num_workers=2, multiprocessing_context=method):
+            assert [len(text) for text in rows.text] == (4 * rows.tokens.lengths).tolist()
+            seen[rows.id.numpy()] += 1
+        assert (seen == 1).all()
+
+    return watched(epoch)
+
+
+def many_shards(folder):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    rows = bt.collate([{"id": i, "text": str(i), "tokens": [i] * 3} for i in range(MANY_SHARDS)])
+    bt.save_dataset([rows], folder, shard_bytes=1, progress=False)
+    start = time.perf_counter()
+    ds = bt.Dataset(folder)
+    opened = time.perf_counter()
+    pieces = list(bt.split(ds, 64, rng=0))
+    minibatch = (time.perf_counter() - opened) / len(pieces)
+    assert bt.cat(pieces) == bt.shuffle(rows, 0)
+    assert ds[:] == rows
+    return {
+        "shards": len(os.listdir(folder)) - 1,
+        "opening": opened - start,
+        "minibatch": minibatch,
+        "open_files": psutil.Process().num_fds(),
+    }
+
+
+if __name__ == "__main__":
+    step = {"write": write, "read": read, "many_shards": many_shards}[sys.argv[1]]
+    print(json.dumps(step(*sys.argv[2:])))
