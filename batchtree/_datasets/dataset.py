@@ -14,7 +14,7 @@ from .._backends.dtypes import Array
 from .._display.words import counted
 from .._files import file_name
 from .._files.arrays import in_library
-from .._ops.index import Selection, is_path, select_rows
+from .._ops.index import Selection, checked_positions, is_path, select_rows
 from .._ops.split import OnDisk, lazy_rows, plain_positions
 from .._records.spec import ArraySpec, FieldsSpec, Spec, spec_of
 from .._tree.casting import cast_exactly
@@ -200,6 +200,8 @@ class Dataset(OnDisk):
 
     def _picked(self, idx: Any) -> Any:
         """An int, a slice, or an array of positions from 0, all checked."""
+        if type(idx) is np.ndarray and idx.dtype.kind == "i" and idx.ndim == 1:
+            return checked_positions(idx, 0, len(self))
         if is_path(idx):
             raise TypeError(
                 f"A Dataset is indexed by rows, got the path {show(idx)}. Pick fields when you "
@@ -210,16 +212,12 @@ class Dataset(OnDisk):
                 f"A Dataset takes an int, a slice, an index array or a mask; got {idx!r}. Read "
                 "the rows first, and index those further."
             )
-        (part,) = Selection(self._stand_in, idx).parts
+        (part,) = Selection(flatten(np.empty((len(self), 0), bool)), idx).parts
         if isinstance(part, slice):
             return part
         if hasattr(part, "ndim"):
             return concrete(part, "Reading a Dataset", "Read it outside the traced function.")
         return range(len(self))[part]
-
-    @property
-    def _stand_in(self) -> Any:
-        return flatten(np.empty((len(self), 0), bool))
 
     def _runs_of(self, rows: range | Array) -> Runs:
         """Rows as all the shards count them: a range with no gaps, or an array."""

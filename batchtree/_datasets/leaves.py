@@ -24,7 +24,7 @@ _INT64 = np.dtype(np.int64)
 
 def with_ends(runs: Runs) -> Runs:
     """The runs of offsets that bound the rows of `runs`."""
-    return Runs(runs.shards, runs.starts, runs.lengths + 1)
+    return Runs(runs.shards, runs.starts, runs.lengths + 1, runs.count + len(runs.starts))
 
 
 def spans_between(offsets: Array, runs: Runs) -> tuple[Array, Array]:
@@ -114,7 +114,7 @@ class Leaf:
                 return self._read_from(source, runs)
             if count:
                 out = self._blank(runs) if out is None else out
-                out[runs.for_each_row(has)] = self._read_from(source, runs.where(has))
+                out[runs.for_each_row(has)] = self._read_from(source, runs[has])
         return self._blank(runs) if out is None else out
 
     def _blank(self, runs: Runs) -> Array:

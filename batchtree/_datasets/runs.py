@@ -2,20 +2,20 @@
 
 import zlib
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from .._backends.dtypes import Array
 from .._files.container import Tensor
-from .._tree.offsets import Spans
+from .._tree.offsets import Spans, offsets_of
 from .shard import Shard
 
-# Beyond this many runs, they are sorted by place, and read in groups of at most so many.
-_FEW, _GROUP = 256, 4096
-# A group is read in one call if that takes at most this many bytes a run, which is less than the
-# page that the system reads for each.
-_WORTH_ONE_CALL = 2**11
+#: Up to this many bytes in the mean run, a system call for each would cost more than the copy.
+_SHORT_RUN = 2**13
+#: Beyond this many runs, each shard's are read together, lest it be opened again and again.
+_FEW_RUNS = 256
+_RUNS_AT_ONCE = 2**14
 
 
 class Runs:
@@ -23,12 +23,14 @@ class Runs:
 
     __slots__ = ("count", "lengths", "shards", "starts")
 
-    def __init__(self, shards: Array, starts: Array, lengths: Array) -> None:
+    def __init__(
+        self, shards: Array, starts: Array, lengths: Array, count: int | None = None
+    ) -> None:
         self.shards, self.starts, self.lengths = shards, starts, lengths
-        self.count = int(lengths.sum())
+        self.count = int(lengths.sum()) if count is None else count
 
-    def where(self, mask: Array) -> "Runs":
-        return Runs(self.shards[mask], self.starts[mask], self.lengths[mask])
+    def __getitem__(self, idx: Any) -> "Runs":
+        return Runs(self.shards[idx], self.starts[idx], self.lengths[idx])
 
     def scaled(self, factor: int) -> "Runs":
         """The same runs, if each row is taken for `factor` rows."""
@@ -69,47 +71,44 @@ class Tensors:
 
     def read(self, runs: Runs) -> Array:
         """The bytes of the runs, end to end."""
-        out = np.empty(runs.count * self._row_bytes, np.uint8)
-        if not len(out):
-            return out
+        total, count = runs.count * self._row_bytes, len(runs.starts)
+        if not total:
+            return np.empty(0, np.uint8)
         sizes = runs.lengths * self._row_bytes
-        positions = self._starts[runs.shards] + runs.starts * self._row_bytes
-        targets = sizes.cumsum() - sizes
-        if len(sizes) <= _FEW:
-            self._read_each(out, runs.shards, positions, targets, sizes)
+        starts = self._starts[runs.shards] + runs.starts * self._row_bytes
+        if total > count * _SHORT_RUN:
+            out = self._long_runs(runs.shards, starts, sizes)
+        elif count <= _FEW_RUNS:
+            out = np.frombuffer(self._short_runs(runs.shards, starts, sizes), np.uint8)
         else:
-            self._read_in_groups(out, runs.shards, positions, targets, sizes)
-        for i in (sizes == self.sizes[runs.shards]).nonzero()[0]:  # These are whole tensors.
-            shard, data = runs.shards[i], out[targets[i] : targets[i] + sizes[i]]
-            self._shards[shard].require_checksum(self._tensors[shard], zlib.crc32(data.data))
+            out = self._many_runs(runs, starts, sizes)
+        wholes = (sizes == self.sizes[runs.shards]).nonzero()[0]
+        if len(wholes):
+            for i, end in zip(runs.shards[wholes].tolist(), sizes.cumsum()[wholes].tolist()):
+                checksum = zlib.crc32(out[end - self.sizes[i] : end])
+                self._shards[i].require_checksum(self._tensors[i], checksum)
         return out
 
-    def _read_each(
-        self, out: Array, numbers: Array, positions: Array, targets: Array, sizes: Array
-    ) -> None:
-        view, shards = memoryview(out), self._shards
-        for i, position, target, size in zip(
-            numbers.tolist(), positions.tolist(), targets.tolist(), sizes.tolist()
-        ):
-            shards[i].read_into(view[target : target + size], position)
+    def _long_runs(self, numbers: Array, starts: Array, sizes: Array) -> Array:
+        ends = sizes.cumsum()
+        out = np.empty(ends[-1], np.uint8)
+        for i in numbers.argsort(stable=True):
+            self._shards[numbers[i]].read_into(
+                out[ends[i] - sizes[i] : ends[i]].data, int(starts[i])
+            )
+        return out
 
-    def _read_in_groups(
-        self, out: Array, numbers: Array, positions: Array, targets: Array, sizes: Array
-    ) -> None:
-        order = np.lexsort((positions, numbers))
-        changes = np.flatnonzero(np.diff(numbers[order])) + 1
-        bounds = sorted({*changes.tolist(), *range(0, len(order), _GROUP), len(order)})
-        sparse = []
-        for group in (order[start:stop] for start, stop in pairwise(bounds)):
-            first, own = int(positions[group[0]]), sizes[group]
-            extent = int((positions[group] + own).max()) - first
-            # Long runs are quicker to read one by one than to pick out of a block.
-            if len(group) == 1 or extent + 8 * own.sum() > _WORTH_ONE_CALL * len(group):
-                sparse.append(group)
-                continue
-            block = np.empty(extent, np.uint8)
-            self._shards[numbers[group[0]]].read_into(block.data, first)
-            picked = Spans(positions[group] - first, own).of(block)
-            out[Spans(targets[group], own).positions()] = picked
-        for group in sparse:
-            self._read_each(out, numbers[group], positions[group], targets[group], sizes[group])
+    def _short_runs(self, numbers: Array, starts: Array, sizes: Array) -> bytearray:
+        shards = self._shards
+        spans = zip(numbers.tolist(), starts.tolist(), (starts + sizes).tolist())
+        return bytearray().join([(shards[i].map or shards[i])[a:b] for i, a, b in spans])
+
+    def _many_runs(self, runs: Runs, starts: Array, sizes: Array) -> Array:
+        order, data = np.lexsort((starts, runs.shards)), bytearray()
+        for first in range(0, len(order), _RUNS_AT_ONCE):
+            some = order[first : first + _RUNS_AT_ONCE]
+            data += self._short_runs(runs.shards[some], starts[some], sizes[some])
+        places = np.empty_like(starts)
+        places[order] = offsets_of(runs.lengths[order])[:-1]
+        rows = np.frombuffer(data, np.uint8).reshape(-1, self._row_bytes)
+        return Spans(places, runs.lengths).of(rows).reshape(-1)

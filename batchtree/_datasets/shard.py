@@ -1,14 +1,16 @@
 """One saved file of a data set: its header, and its bytes on demand.
 
-Files are read by position, and never mapped. So threads and forked workers share a descriptor
-safely, and a file that shrinks gives an error where a map would end the process.
+Files are read by position, so threads and forked workers can share a descriptor. One that is read
+in many small pieces is mapped, which spares a system call for each.
 """
 
+import mmap
 import os
 import weakref
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,7 +26,10 @@ from .._tree.engine import flatten
 from .._tree.protocol import Path, WrapperNode, kind_of, marker_of
 from .._tree.shapes import length_of
 
-_MOST_OPEN = 256
+#: The most shards that a process keeps open. Each takes two descriptors once it is mapped.
+_MOST_OPEN = 128
+# Mapping a file and unmapping it costs about as much as this many reads.
+_WORTH_MAPPING = 32
 _FIRST_BLOCK, _LARGEST_BLOCK = 2**9, 2**24
 
 
@@ -94,6 +99,8 @@ class Shard:
         """Read the header, which must have this checksum if one is given."""
         self.path = path
         self._descriptor: _Descriptor | None = None
+        self.map: mmap.mmap | None = None
+        self._reads = 0
         with open_file(path) as file:
             self._stamp = _stamp(os.fstat(file.fileno()))
             try:
@@ -123,9 +130,12 @@ class Shard:
         )
 
     def notice_changes(self) -> None:
-        """Drop a descriptor whose file is not as it was. Opening it again finds out why."""
+        """Close the file if it is not as it was. Opening it again finds out why."""
         if self._descriptor is not None and _stamp(os.stat(self.path)) != self._stamp:
-            self._descriptor = None
+            self._close()
+
+    def _close(self) -> None:
+        self._descriptor, self.map, self._reads = None, None, 0
 
     def _open(self) -> _Descriptor:
         descriptor = _Descriptor(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK))
@@ -135,10 +145,10 @@ class Shard:
             self._stamp = stamp
         self._descriptor = descriptor
         _opened.append(weakref.ref(self))
-        while len(_opened) > min(_MOST_OPEN, max(1, os.sysconf("SC_OPEN_MAX") // 4)):
+        while len(_opened) > min(_MOST_OPEN, max(1, os.sysconf("SC_OPEN_MAX") // 8)):
             oldest = _opened.popleft()()
             if oldest is not None:
-                oldest._descriptor = None
+                oldest._close()
         return descriptor
 
     def _require_same_data(self, stamp: tuple[int, ...]) -> None:
@@ -167,6 +177,21 @@ class Shard:
             if not count:
                 raise cannot_load(self.path, "It is truncated. Copy or save it again.")
             self.read_into(buffer[count:], position + count)
+
+    def __getitem__(self, span: slice) -> bytearray:
+        """A few bytes, as `self.map` would give them."""
+        data = bytearray(span.stop - span.start)
+        self.read_into(memoryview(data), span.start)
+        self._reads += 1
+        descriptor = self._descriptor
+        if self._reads == _WORTH_MAPPING and descriptor is not None:
+            with suppress(OSError, ValueError):  # Not every file system can.
+                mapped = mmap.mmap(descriptor.number, self.size, access=mmap.ACCESS_READ)
+                mapped.madvise(mmap.MADV_RANDOM)  # Else the disk is read far around each row.
+                self.map = mapped
+            if self._descriptor is not descriptor:  # Another thread has closed it meanwhile.
+                self.map = None
+        return data
 
     def blocks(self, tensor: Tensor) -> Iterator[memoryview]:
         """A tensor's bytes, in blocks that start small, as a caller may need only the first."""

@@ -246,7 +246,7 @@ class Selection:
         elif backends.is_traced(part):
             self.parts.append(backends.of(part).astype(part, "int64"))
         else:
-            self.parts.append(_checked_positions(part, axis, self._sizes[axis]))
+            self.parts.append(checked_positions(part, axis, self._sizes[axis]))
 
     def _check_broadcast(self) -> None:
         shapes = [shape_of(part) for part in self.parts if backends.is_array(part)]
@@ -365,7 +365,7 @@ def _without_ellipsis(flat: Flat, parts: list[Any]) -> tuple[list[Any], list[int
     return [*before, *[slice(None)] * count, *after], list(range(max(first, 1), first + count))
 
 
-def _checked_positions(positions: Array, axis: int, size: int) -> Array:
+def checked_positions(positions: Array, axis: int, size: int) -> Array:
     low, high = (int(positions.min()), int(positions.max())) if positions.size else (0, -1)
     if low < -size or high >= size:
         raise out_of_range(low if low < -size else high, axis, size)
