@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, datasets, files, lists, operations, peers, scaling
+from . import compiled, corpus, datasets, files, lists, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
@@ -17,8 +17,9 @@ SECTIONS = {
     "large": scaling.large_leaves,
     "growth": scaling.growth,
     "compiled": compiled.run,
+    "corpus": corpus.run,
     "files": files.run,
-    "corpus": datasets.minibatches,
+    "minibatches": datasets.minibatches,
     "datasets": datasets.run,
     "import": scaling.import_time,
 }

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
 
 import batchtree as bt
 
@@ -16,6 +18,8 @@ from .timing import duration, print_table, seconds, verdict
 
 ROWS, MINIBATCH, SHARDS = 200_000, 64, 8
 MAX_PRIVATE_MB, MAX_SLOWDOWN = 500, 2
+#: Against the peer's NumPy format, which gives the same arrays as we do.
+TARGETS = {"Packed": 12, "Dataset": 5}
 
 
 def token_lists():
@@ -33,10 +37,14 @@ def reading_in_turn(read, rows):
 
 def padded_by_hand(lists):
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    values = np.zeros((len(lists), lengths.max()), lists[0].dtype)
+    values = np.zeros((len(lists), lengths.max()), np.int32)
     for row, items in zip(values, lists):
         row[: len(items)] = items
     return values, lengths
+
+
+def padded_by_torch(lists):
+    return pad_sequence(lists, batch_first=True), torch.tensor([len(items) for items in lists])
 
 
 def peer_on_disk(tokens, folder):
@@ -58,32 +66,41 @@ def minibatches():
         for piece, path in zip(bt.chunk({"tokens": tokens}, SHARDS), paths):
             bt.save(piece, path)
         ds, peer = bt.Dataset(paths), peer_on_disk(tokens, folder)
-        as_numpy, as_arrow = peer.with_format("numpy"), peer.with_format("arrow")
+        as_numpy, as_torch, as_arrow = map(peer.with_format, ("numpy", "torch", "arrow"))
         readers = {
             "Packed": lambda idx: bt.repad(tokens[idx]),
             "Dataset": lambda idx: ds[idx].tokens,
-            "numpy": lambda idx: padded_by_hand(as_numpy[idx]["tokens"]),
-            "arrow": lambda idx: padded_by_hand(as_arrow[idx]["tokens"].to_numpy()),
+            "NumPy": lambda idx: padded_by_hand(as_numpy[idx]["tokens"]),
+            "Python lists (the default)": lambda idx: padded_by_hand(peer[idx]["tokens"]),
+            "torch, and `pad_sequence`": lambda idx: padded_by_torch(as_torch[idx]["tokens"]),
+            "Arrow, and `to_numpy`": lambda idx: padded_by_hand(as_arrow[idx]["tokens"].to_numpy()),
         }
         results = [reading_in_turn(read, ROWS)() for read in readers.values()]
         for ours, (values, lengths) in itertools.product(results[:2], results[2:]):
             assert np.array_equal(ours.values, values)
             assert np.array_equal(ours.lengths, lengths)
         times = seconds({key: reading_in_turn(read, ROWS) for key, read in readers.items()})
+    ours = {key: times.pop(key) for key in TARGETS}
     rows = []
-    cases = [("`repad(p[idx])`", "Packed", 12), (f"`ds[idx]`, {SHARDS} shards", "Dataset", 5)]
-    for case, key, target in cases:
-        ratio, by_arrow = times["numpy"] / times[key], times["arrow"] / times[key]
-        shown = verdict(f"{ratio:.1f}x", ratio >= target)
-        rows.append([case, duration(times[key]), duration(times["numpy"]), shown, f"{target}x"])
-        rows[-1].append(f"{duration(times['arrow'])}: {by_arrow:.1f}x")
-    header = ["Case", "batchtree", "datasets, NumPy format", "Speed-up", "Target", "Arrow format"]
-    print_table(f"{MINIBATCH} random rows of {ROWS:,} token lists, padded", header, rows)
+    for form, theirs in times.items():
+        rows.append([form, duration(theirs)])
+        for key, target in TARGETS.items():
+            ratio = theirs / ours[key]
+            rows[-1].append(verdict(f"{ratio:.1f}x", ratio >= target or form != "NumPy"))
+    header = [
+        "Format of Hugging Face datasets",
+        "Its time",
+        f"Speed-up of `repad(p[idx])`, {duration(ours['Packed'])}",
+        f"Speed-up of `ds[idx]` on {SHARDS} shards, {duration(ours['Dataset'])}",
+    ]
+    targets = " and ".join(f"{target}x" for target in TARGETS.values())
+    title = f"{MINIBATCH} random rows of {ROWS:,} token lists, padded (targets on NumPy: {targets})"
+    print_table(title, header, rows)
 
 
 def in_new_process(*args):
-    """A step of `corpus`, whose memory is then its own."""
-    command = [sys.executable, "-m", f"{__package__}.corpus", *map(str, args)]
+    """A step of `dataset_steps`, whose memory is then its own."""
+    command = [sys.executable, "-m", f"{__package__}.dataset_steps", *map(str, args)]
     return json.loads(subprocess.check_output(command))
 
 
