@@ -69,6 +69,21 @@ def steps_of(offsets: Array, owners: Array) -> Array:
     return backend.arange(owners.shape[0], offsets) - backend.index(offsets, (owners,))
 
 
+def is_worth_copying(values: Any, offsets: Array) -> bool:
+    """Whether these are long lists of plain NumPy values, which are padded quickest one by one."""
+    is_plain = type(values) is np.ndarray and values.size > 0 and not values.dtype.hasobject
+    return is_plain and bool(0 < (len(offsets) - 1) * _WORTH_SLICING <= offsets[-1])
+
+
+def copy_into_rows(values: Array, offsets: Array, out: Array) -> None:
+    """Put each list at the start of its row. Slices of bytes cost half of what NumPy's do."""
+    source = np.ascontiguousarray(values[: offsets[-1]]).reshape(-1).view(np.uint8).data
+    target = out.reshape(-1).view(np.uint8).data
+    bounds = (offsets.astype(np.int64, copy=False) * out.strides[1]).tolist()
+    for at, start, stop in zip(range(0, out.nbytes, out.strides[0]), bounds, bounds[1:]):
+        target[at : at + stop - start] = source[start:stop]
+
+
 class Spans:
     """Runs of rows to put end to end, given on the host."""
 

@@ -19,7 +19,17 @@ from .kinds import (
     typed_alike,
     with_fields_of,
 )
-from .offsets import Spans, by_owner, lengths_of, offsets_like, offsets_of, owners_of, steps_of
+from .offsets import (
+    Spans,
+    by_owner,
+    copy_into_rows,
+    is_worth_copying,
+    lengths_of,
+    offsets_like,
+    offsets_of,
+    owners_of,
+    steps_of,
+)
 from .padding import (
     Fill,
     check_scattering,
@@ -214,7 +224,7 @@ def _fault_between(starts: Array, stops: Array, size: int) -> str | None:
     if len(starts) == 0:
         return None
     falls = stops < starts
-    if falls.any():
+    if np.count_nonzero(falls):
         return f"`offsets` falls from {starts[falls][0]} to {stops[falls][0]}"
     low, high = starts.min(), stops.max()
     if low < 0 or high > size:
@@ -313,6 +323,8 @@ def items_in(values: Tree, spans: Spans, path: Path = ()) -> Tree:
 def trimmed(node: PackedNode) -> Any:
     """A concrete Packed without its padding, as a view."""
     count = int(backends.host(node.offsets)[-1])
+    if type(node.values) is np.ndarray and len(node.values) == count:
+        return node
     return rewrap(node, resized_rows(node.values, count), node.offsets)
 
 
@@ -405,6 +417,12 @@ def to_ragged(node: PackedNode, width: int, fill: Fill, path: Path = ()) -> Any:
     """A Packed that holds no other one as a Ragged, whose lists must fit `width` unless traced."""
     offsets, lengths = node.offsets, lengths_of(node.offsets)
     if not backends.is_traced(offsets):
+        values, known = node.values, backends.host(offsets)
+        if is_worth_copying(values, known):
+            shape = (len(known) - 1, width, *values.shape[1:])
+            out = backends.NUMPY.full(shape, fill.value(path, values), values)
+            copy_into_rows(values, known, out)
+            return RAGGED.make(out, lengths)
         mask = length_mask(backends.host(lengths), width)
         return RAGGED.make(scatter_rows(trimmed(node).values, mask, fill, path), lengths)
     positions = offsets[:-1, None] + backends.of(offsets).arange(width, offsets)
@@ -423,5 +441,4 @@ def padded_inside(tree: Tree, path: Path = ()) -> Tree:
         check_scattering(node.values, len(lengths) * width, path, IF_WASTEFUL)
         return to_ragged(node, width, Fill(None), path)
 
-    is_padded = is_leaf(tree) or flatten(tree).plan.keeps_rows
-    return tree if is_padded else map_tree(tree, path, wrapper=padded)
+    return tree if is_leaf(tree) else map_tree(tree, path, wrapper=padded)

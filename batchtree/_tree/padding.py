@@ -260,8 +260,9 @@ def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree
 
 def check_scattering(packed: Tree, rows: int, path: Path, fix: str) -> None:
     """Apply the limit on padding before `packed` is spread out over this many rows."""
-    if not backends.is_traced(leaf_for_markers(packed)):
-        leaves = flatten(packed).leaves
+    is_array = type(packed) is np.ndarray
+    if not backends.is_traced(packed if is_array else leaf_for_markers(packed)):
+        leaves = (packed,) if is_array else flatten(packed).leaves
         room = sum([byte_size(leaf, (rows, *leaf.shape[1:])) for leaf in leaves])
         check_padding(room, sum(map(byte_size, leaves)), path, fix)
 
