@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.dtypes import Array, Shape
-from .._files import cannot_load
-from .._files.container import damaged
 from .._tree.engine import map_leaves
 from .._tree.kinds import MASKED
 from .._tree.offsets import offsets_of
 from .._tree.packed import PACKED, padded_inside
 from .._tree.padding import keep_present
-from .._tree.paths import show
 from .._tree.protocol import Path, Tree, with_children
 from .leaves import Leaf, require_spans, spans_between, with_ends
 from .runs import Runs, tidy_runs
@@ -126,19 +123,17 @@ class Lists(Column):
         """The shard, first item and length of each list."""
         shape = (runs.count, *self.axes)
         runs = runs.scaled(math.prod(self.axes))
-        owners, name = runs.for_each_row(runs.shards), show(self.marker.path)
-        starts = stops = np.zeros(runs.count, np.int64)
-        if self.offsets is not None:
+        owners = runs.for_each_row(runs.shards)
+        if self.offsets is None:
+            starts = stops = np.zeros(runs.count, np.int64)
+        else:
             starts, stops = spans_between(self.offsets.read(with_ends(runs)), runs)
-            is_late = (runs.rows() == 0) & (starts != 0)
-            if np.count_nonzero(is_late):
-                fault = damaged(f"the offsets of {name} do not start at 0")
-                raise cannot_load(self.shards[owners[is_late][0]].path, fault)
         if self.counts is not None:
             stops = stops + self.counts.read(runs)
-        what = f"the {'offsets' if self.counts is None else 'lengths'} of {name}"
-        require_spans(self.shards, owners, starts, stops, self.room[owners], what)
-        lengths = keep_present((stops - starts).reshape(shape), present).reshape(-1)
+        require_spans(self.shards, owners, starts, stops, self.room, self.marker.path)
+        lengths = stops - starts
+        if present is not None:
+            lengths = keep_present(lengths.reshape(shape), present).reshape(-1)
         if self.counts is not None:
             starts = starts + runs.rows() * self.widths[owners]
         return owners, starts, lengths

@@ -212,7 +212,8 @@ class Dataset(OnDisk):
                 f"A Dataset takes an int, a slice, an index array or a mask; got {idx!r}. Read "
                 "the rows first, and index those further."
             )
-        (part,) = Selection(flatten(np.empty((len(self), 0), bool)), idx).parts
+        selection = Selection(flatten(np.empty((len(self), 0), bool)), idx)
+        (part,) = selection.parts or [selection.traced_mask]
         if isinstance(part, slice):
             return part
         if hasattr(part, "ndim"):
@@ -273,7 +274,8 @@ def _paths_in(source: Any) -> list[str]:
     paths = [file_name(x, _USAGE, "source") for x in (source if is_many else [source])]
     if not paths:
         raise ValueError("`source` names no files. If a pattern found them, check the pattern.")
-    return [os.path.join(os.getcwd(), path) for path in paths]  # A worker may change its folder.
+    # The working folder may change, or be another in a worker.
+    return [path if os.path.isabs(path) else os.path.join(os.getcwd(), path) for path in paths]
 
 
 def _closed(spec: Any, path: Path, left_open: set[Path]) -> Any:

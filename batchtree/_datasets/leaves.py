@@ -36,12 +36,16 @@ def spans_between(offsets: Array, runs: Runs) -> tuple[Array, Array]:
 
 
 def require_spans(
-    shards: Sequence[Shard], owners: Array, starts: Array, stops: Array, room: Array, what: str
+    shards: Sequence[Shard], owners: Array, starts: Array, stops: Array, room: Array, path: Path
 ) -> None:
-    is_bad = (starts < 0) | (stops < starts) | (stops > room)
+    """`room` is the number of items in each shard."""
+    is_bad = (starts < 0) | (stops < starts) | (stops > room[owners])
     if np.count_nonzero(is_bad):
         i = is_bad.argmax()
-        fault = f"{what} give a row the items {starts[i]} to {stops[i]}, of {room[i]}"
+        fault = (
+            f"the offsets or lengths of {show(path)} give a row the items {starts[i]} to "
+            f"{stops[i]}, but there is room for {room[owners[i]]}"
+        )
         raise cannot_load(shards[owners[i]].path, damaged(fault))
 
 
@@ -73,8 +77,8 @@ class _Source:
         all_kinds, all_offsets, all_data = self._tensors
         offsets = all_offsets.read(with_ends(runs))
         starts, stops = spans_between(from_bytes(offsets, _INT64, (len(offsets) // 8,)), runs)
-        owners, what = runs.for_each_row(runs.shards), f"the offsets of {show(self._path)}"
-        require_spans(self._shards, owners, starts, stops, all_data.sizes[owners], what)
+        owners = runs.for_each_row(runs.shards)
+        require_spans(self._shards, owners, starts, stops, all_data.sizes, self._path)
         data = all_data.read(tidy_runs(owners, starts, stops - starts)).tobytes()
         kinds, offsets = all_kinds.read(runs), offsets_of(stops - starts)
         try:
@@ -106,19 +110,15 @@ class Leaf:
         self._sources = [_Source(shards, alike, shape, path) for alike in by_type.values()]
 
     def read(self, runs: Runs) -> Array:
-        out = None
-        for source in self._sources:
-            has = source.has[runs.shards]
-            count = np.count_nonzero(has)
-            if count and count == len(has):
+        masks = [source.has[runs.shards] for source in self._sources]
+        for source, has in zip(self._sources, masks):
+            if 0 < np.count_nonzero(has) == len(has):
                 return self._read_from(source, runs)
-            if count:
-                out = self._blank(runs) if out is None else out
+        out = backends.NUMPY.full((runs.count, *self.shape), None, np.empty(0, self.type.host))
+        for source, has in zip(self._sources, masks):
+            if np.count_nonzero(has):
                 out[runs.for_each_row(has)] = self._read_from(source, runs[has])
-        return self._blank(runs) if out is None else out
-
-    def _blank(self, runs: Runs) -> Array:
-        return backends.NUMPY.full((runs.count, *self.shape), None, np.empty(0, self.type.host))
+        return out
 
     def _read_from(self, source: _Source, runs: Runs) -> Array:
         x, own, wanted = source.read(runs), source.type, self.type

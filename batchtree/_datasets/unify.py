@@ -14,6 +14,7 @@ from .._files.values import name_of, numpy_dtype
 from .._tree.casting import in_one_dtype
 from .._tree.engine import flatten, shapes_of
 from .._tree.kinds import MaskedNode, RaggedNode
+from .._tree.packed import PackedNode
 from .._tree.paths import PathLike, all_paths, find, is_under, show, unknown_path
 from .._tree.protocol import (
     Path,
@@ -131,6 +132,8 @@ class _Unifier:
         present = [part for part in parts if not _is_missing(part.tree)]
         is_gap = any([_is_missing(part.tree) and not part.is_blank for part in parts])
         masked = [part for part in parts if isinstance(part.tree, MaskedNode)]
+        if masked:
+            present = [part for part in present if not _is_guess(part)]
         if masked or (is_gap and any(flatten(part.tree).leaves for part in present)):
             return self._optional(parts, present, masked, path, axes)
         if not present:
@@ -153,7 +156,7 @@ class _Unifier:
     def _require_lead(self, part: _Part, path: Path) -> None:
         tree, lead = part.tree, part.lead
         if isinstance(tree, WrapperNode):
-            is_packed = not isinstance(tree, (RaggedNode, MaskedNode))
+            is_packed = isinstance(tree, PackedNode)
             tree, lead = marker_of(tree), (lead[0] + 1, *lead[1:]) if is_packed else lead
         if is_leaf(tree) and not (isinstance(tree, Stored) and tree.shape[: len(lead)] == lead):
             fault = damaged(f"{show(path)} does not start with the axes {lead}")
@@ -227,18 +230,32 @@ class _Unifier:
             outer = marker.shape if isinstance(part.tree, RaggedNode) else ()
             size = (*shapes[0][len(outer) :], 0)[0] if shapes else _ANY_ROOM
             room[part.shard], widths[part.shard] = size, size if outer and shapes else 0
-            blocks = self._shards[part.shard].blocks(marker.tensors[0])
-            is_blank = part.is_blank or not any(np.frombuffer(x, np.uint8).any() for x in blocks)
+            is_blank = part.is_blank or not self._has_items(part, path)
             items.append(_Part(part.shard, part.tree.values, (*outer, size), is_blank))
         item = self.column(items, path, ())
         padded = [part for part in parts if isinstance(part.tree, RaggedNode)]
-        packed = [part for part in parts if not isinstance(part.tree, RaggedNode)]
+        packed = [part for part in parts if isinstance(part.tree, PackedNode)]
         offsets, counts = [
             self._markers(x, "int64", (), path) if x else None for x in (packed, padded)
         ]
         marker = _marker_output(parts, item, "int64", path)
         axes = _axes_of_marker(parts[0])
         return Lists(item, self._shards, offsets, counts, room, widths, axes, marker)
+
+    def _has_items(self, part: _Part, path: Path) -> bool:
+        shard, marker = self._shards[part.shard], marker_of(part.tree)
+        for i, block in enumerate(shard.blocks(marker.tensors[0])):
+            if (
+                i == 0
+                and isinstance(part.tree, PackedNode)
+                and any(block[: marker.type.host.itemsize])
+            ):
+                raise cannot_load(
+                    shard.path, damaged(f"the offsets of {show(path)} do not start at 0")
+                )
+            if np.frombuffer(block, np.uint8).any():
+                return True
+        return False
 
     def _markers(self, parts: list[_Part], dtype: str, axes: Shape, path: Path) -> Leaf:
         stored = {part.shard: marker_of(part.tree) for part in parts}

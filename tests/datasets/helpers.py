@@ -1,0 +1,28 @@
+"""Small data sets, and the plain records that they hold."""
+
+import batchtree as bt
+
+
+def records(count, start=0):
+    return [
+        {"id": i, "text": "é" * (i % 4) + str(i), "tokens": list(range(i, i + i % 5))}
+        for i in range(start, start + count)
+    ]
+
+
+def saved(folder, *trees):
+    """The paths of a file for each tree. A list stands for its records, collated."""
+    folder.mkdir(exist_ok=True)
+    paths = [folder / f"{i}.safetensors" for i in range(len(trees))]
+    for tree, path in zip(trees, paths):
+        bt.save(bt.collate(tree) if isinstance(tree, list) else tree, path)
+    return paths
+
+
+def written(folder, shards=3, rows=10):
+    """The shards of a folder that holds `records(shards * rows)`."""
+    batches = [bt.collate(records(rows, i * rows)) for i in range(shards)]
+    bt.save_dataset(batches, folder, shard_bytes=rows * 170)
+    paths = sorted(folder.glob("*.safetensors"))
+    assert len(paths) == shards
+    return paths

@@ -1,0 +1,131 @@
+"""Shards that differ: what they have together, and what is a conflict."""
+
+import itertools
+from collections import namedtuple
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+import batchtree as bt
+
+from ..trees import Pair, listed, rows_of
+from .helpers import saved
+
+A = np.array
+
+
+def assert_reads(ds, expected):
+    assert listed(rows_of(ds[:])) == expected
+    for i, row in enumerate(expected):
+        bt.check(ds[[i]], ds.spec)
+        assert listed(rows_of(ds[[i]])) == [row]
+
+
+def random_value(rng, kind):
+    """Often None or empty, so that a short shard may never see the type."""
+    if rng.random() < 0.3:
+        return None
+    if isinstance(kind, list):
+        return [random_value(rng, kind[0]) for _ in range(rng.integers(3))]
+    if isinstance(kind, dict):
+        return {key: random_value(rng, child) for key, child in kind.items()}
+    return kind(rng.integers(9))
+
+
+KIND = {"a": int, "b": [str], "c": [[float]], "d": {"e": [{"f": int, "g": [int]}], "h": str}}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_sparse_records_read_alike_however_they_are_cut(seed, rng, tmp_path):
+    rows = [{"id": i, "x": random_value(rng, KIND)} for i in range(8)]
+    cuts = [0, *sorted(rng.choice(range(1, 8), 4, replace=False)), 8]
+    batches = [bt.collate(rows[a:b], packed=bool(a % 2)) for a, b in itertools.pairwise(cuts)]
+    ds = bt.Dataset(saved(tmp_path, *batches), packed=bool(seed % 2))
+    assert_reads(ds, rows)
+    assert repr(ds.spec) == repr(bt.spec_of(bt.collate(rows)))
+    bt.save_dataset(batches, tmp_path / "ds", shard_bytes=int(rng.integers(1, 2000)))
+    assert_reads(bt.Dataset(tmp_path / "ds"), rows)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("first", "second", "values", "spec"),
+    [
+        ({}, {"x": [2]}, [None, 2], "optional int64[]"),
+        ({"x": None}, {"x": ["a"]}, [None, "a"], "optional object[]"),
+        ({"x": {}}, {"x": bt.pad([[2]])}, [None, [2]], "optional list of int64[]"),
+        ({"x": bt.Masked(None, [False])}, {"x": [[2]]}, [None, [2]], "optional int64[1]"),
+        ({"x": bt.Masked(None, [False])}, {}, [None, None], "optional None"),
+        ({"x": bt.Masked([1], [True])}, {"x": [2]}, [1, 2], "optional int64[]"),
+        ({"x": bt.pad([[]])}, {"x": bt.pad([["a"]])}, [[], ["a"]], "list of object[]"),
+        (
+            {"x": bt.repad(bt.pad([[]]), length=3)},
+            {"x": bt.pad([[2]])},
+            [[], [2]],
+            "list of int64[]",
+        ),
+        ({"x": bt.pad([[]])}, {"x": bt.pad([[0.5]])}, [[], [0.5]], "list of float64[]"),
+        ({"x": bt.pad([[]])}, {"x": bt.pad([[]])}, [[], []], "list of anything"),
+        ({"x": bt.pad([[]])}, {"x": bt.pad([[], [1]])[:1]}, [[], []], "list of int64[]"),
+        ({"x": [1]}, {"x": [0.5]}, [1, 0.5], "float64[]"),
+        ({"x": A([-1], "i1")}, {"x": A([255], "u1")}, [-1, 255], "int16[]"),
+        ({"x": A(["a"])}, {"x": A(["abc"])}, ["a", "abc"], "str[]"),
+        ({"x": A(["a"])}, {"x": ["abc"]}, ["a", "abc"], "object[]"),
+        ({"x": torch.ones(1).bfloat16()}, {"x": torch.ones(1) / 4}, [1, 0.25], "float32[]"),
+        ({"x": jnp.array([1])}, {"x": jnp.array([0.5])}, [1, 0.5], "float32[]"),
+        ({"x": jnp.array([1])}, {"x": torch.tensor([2**40])}, [1, 2**40], "int64[]"),
+    ],
+)
+def test_shards_that_differ(first, second, values, spec, order, tmp_path):
+    trees = [bt.Batch(fields, id=[0]) for fields in (first, second)]
+    ds = bt.Dataset(saved(tmp_path, *trees[::order]))
+    assert_reads(ds, [{"id": 0, "x": x} for x in values[::order]])
+    assert f"x: {spec}\n" in repr(ds.spec)
+
+
+def test_a_file_with_no_rows_has_no_say_but_keeps_its_fields(tmp_path):
+    ds = bt.Dataset(saved(tmp_path, bt.Batch(x=[], y=np.zeros(0, int)), bt.Batch(), {"x": ["a"]}))
+    assert_reads(ds, [{"x": "a", "y": None}])
+
+
+def test_a_static_is_absent_along_with_its_record(tmp_path):
+    record = {"y": [1], "task": bt.Static("a")}
+    ds = bt.Dataset(saved(tmp_path, {"id": [0]}, {"id": [1], "x": record}))
+    assert [row["x"] for row in rows_of(ds[:])] == [None, {"y": 1, "task": bt.Static("a")}]
+
+
+def test_new_flags_are_in_the_library_of_their_values(tmp_path):
+    ds = bt.Dataset(saved(tmp_path, {"id": [0]}, {"id": [1], "x": torch.ones(1)}))
+    assert torch.equal(ds[:].x.valid, torch.tensor([False, True]))
+
+
+def test_a_value_that_the_common_dtype_would_change_names_its_file(tmp_path):
+    ds = bt.Dataset(saved(tmp_path, {"x": [1]}, {"x": [2**53 + 1]}, {"x": [0.5]}))
+    assert ds[[0, 2]].x.tolist() == [1, 0.5]
+    with pytest.raises(ValueError, match=r"1\.safetensors.*'x' holds 9007199254740993"):
+        ds[:]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "path"),
+    [
+        ([1], ["a"], "x"),
+        ([1], A([1], "M8[D]"), "x"),
+        ([[1, 2]], [[1, 2, 3]], "x"),
+        ([[1]], bt.pad([[1]]), "x"),
+        ([1], {"y": [1]}, "x"),
+        (([1],), ([1], [2]), "x"),
+        (Pair([1], [2]), namedtuple("Pair", "right left")([1], [2]), "x"),
+        (bt.Static("a"), bt.Static("b"), "x"),
+        (bt.Static("a"), None, "x"),
+        (bt.collate([[{"y": 1}]]), bt.collate([[{"y": [1]}]]), "x.y"),
+        (bt.pad([[1]]), bt.Ragged(np.ones((1, 2, 3)), [[1, 2]]), "x"),
+        (bt.Masked([[1]], [True]), bt.Masked([[1]], [[True]]), "x"),
+    ],
+)
+def test_a_conflict_names_the_path_and_both_files(first, second, path, tmp_path):
+    paths = saved(tmp_path, bt.Batch(id=[0], x=first), bt.Batch(id=[1], x=second))
+    with pytest.raises(ValueError, match=rf"'{path}' is .*0\.safetensors' but .*1\.safetensors'"):
+        bt.Dataset(paths)
