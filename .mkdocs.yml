@@ -18,6 +18,7 @@ nav:
   - looking.md
   - Files and scale:
       - files.md
+      - datasets.md
       - arrow.md
       - distributed.md
   - limits.md

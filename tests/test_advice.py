@@ -5,7 +5,9 @@ import datetime
 import functools
 import operator
 import re
+import tempfile
 import types
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,7 @@ from batchtree import Batch, Masked, Ragged
 from batchtree._distributed import message as wire
 
 from .advice import advice, message_of, rows, with_little_memory
+from .files.helpers import assembled, parts
 from .processes import ROOT
 from .records.advice_table import INPUT_TABLE
 from .trees import listed
@@ -100,6 +103,28 @@ def foreign_file():
 def numpy_file():
     np.save("array.npy", A([1, 2]))
     return "array.npy"
+
+
+def opened(source):
+    return bt.Dataset(source)[:]
+
+
+def as_dataset(batches):
+    folder = tempfile.mkdtemp(dir=".")
+    bt.save_dataset(batches, folder)
+    return bt.Dataset(folder)
+
+
+def loose_files():
+    Path("loose").mkdir(exist_ok=True)
+    bt.save(PAIR, "loose/pair.safetensors")
+    return "loose"
+
+
+def file_without_checksums():
+    bt.save(PAIR, "old")
+    Path("old").write_bytes(assembled(*parts(Path("old").read_bytes(), checksums=False)))
+    return "old"
 
 
 def file_of_64_bits():
@@ -414,6 +439,21 @@ TABLE = [
            lambda: (bt.save(PAIR, "saved"), bt.load("saved"))[1], rows(x=[1, 2])),
     advice("Call bt.load(path)", lambda: bt.load(PAIR),
            lambda: (bt.save(PAIR, "saved"), bt.load("saved"))[1], rows(x=[1, 2])),
+    advice("save it again to add them", lambda: bt.load(file_without_checksums(), verify=True),
+           lambda: (bt.save(bt.load(file_without_checksums()), "new"),
+                    bt.load("new", verify=True))[1], rows(x=[1, 2])),
+    advice("Call bt.save_dataset(batches, folder)", lambda: bt.save_dataset("folder", [PAIR]),
+           lambda: as_dataset([PAIR])[:], rows(x=[1, 2])),
+    advice("Pass bt.split(tree, size)", lambda: as_dataset(PAIR),
+           lambda: as_dataset(bt.split(PAIR, 1))[:], rows(x=[1, 2])),
+    advice("Call bt.Dataset(folder), or bt.Dataset(paths)", lambda: opened([PAIR]),
+           lambda: as_dataset([PAIR])[:], rows(x=[1, 2]),
+           lambda: opened([f"{loose_files()}/pair.safetensors"]), rows(x=[1, 2])),
+    advice('bt.Dataset(sorted(Path(folder).glob("*.safetensors")))', lambda: opened(loose_files()),
+           lambda: opened(sorted(Path(loose_files()).glob("*.safetensors"))), rows(x=[1, 2])),
+    advice("go through them with bt.split(ds, size)", lambda: bt.to_torch(as_dataset([PAIR])),
+           lambda: bt.to_torch(as_dataset([PAIR])[:]), rows(x=[1, 2]),
+           lambda: [bt.to_torch(x).x for x in bt.split(as_dataset([PAIR]), 1)], [[1], [2]]),
     advice("pass the arrays to bt.Batch or bt.record", lambda: bt.load(foreign_file()),
            lambda: bt.Batch(safetensors.numpy.load_file(foreign_file())), rows(x=[1, 2]),
            lambda: bt.record(safetensors.numpy.load_file(foreign_file())), rows(x=[1, 2])),
