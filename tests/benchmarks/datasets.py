@@ -1,0 +1,140 @@
+"""Minibatches beside Hugging Face datasets, and data sets of 4 GB and of 10,000 shards."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+import batchtree as bt
+
+from .timing import duration, print_table, seconds, verdict
+
+ROWS, MINIBATCH, SHARDS = 200_000, 64, 8
+MAX_PRIVATE_MB, MAX_SLOWDOWN = 500, 2
+#: Against the peer's NumPy format, which gives the same arrays as we do.
+TARGETS = {"Packed": 12, "Dataset": 5}
+
+
+def token_lists():
+    """Log-normal lengths: the median is 90, the mean 185, and the longest tens of thousands."""
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, np.ceil(rng.lognormal(4.5, 1.2, ROWS)).astype(np.int64).cumsum())
+    return bt.Packed(rng.integers(50_000, size=offsets[-1], dtype=np.int32), offsets)
+
+
+def reading_in_turn(read, rows):
+    """A call that reads another random minibatch each time: the same ones for each contender."""
+    picks = itertools.cycle(np.random.default_rng(1).integers(rows, size=(2000, MINIBATCH)))
+    return lambda: read(next(picks))
+
+
+def padded_by_hand(lists):
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    values = np.zeros((len(lists), lengths.max()), np.int32)
+    for row, items in zip(values, lists):
+        row[: len(items)] = items
+    return values, lengths
+
+
+def padded_by_torch(lists):
+    return pad_sequence(lists, batch_first=True), torch.tensor([len(items) for items in lists])
+
+
+def peer_on_disk(tokens, folder):
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(folder / "cache"))
+    import datasets
+    import pyarrow as pa
+
+    datasets.disable_progress_bars()
+    column = pa.ListArray.from_arrays(tokens.offsets.astype(np.int32), tokens.values)
+    datasets.Dataset(pa.table({"tokens": column})).save_to_disk(folder / "peer", num_shards=SHARDS)
+    return datasets.load_from_disk(folder / "peer")
+
+
+def minibatches():
+    tokens = token_lists()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        paths = [folder / f"{i}.safetensors" for i in range(SHARDS)]
+        for piece, path in zip(bt.chunk({"tokens": tokens}, SHARDS), paths):
+            bt.save(piece, path)
+        ds, peer = bt.Dataset(paths), peer_on_disk(tokens, folder)
+        as_numpy, as_torch, as_arrow = map(peer.with_format, ("numpy", "torch", "arrow"))
+        readers = {
+            "Packed": lambda idx: bt.repad(tokens[idx]),
+            "Dataset": lambda idx: ds[idx].tokens,
+            "NumPy": lambda idx: padded_by_hand(as_numpy[idx]["tokens"]),
+            "Python lists (the default)": lambda idx: padded_by_hand(peer[idx]["tokens"]),
+            "torch, and `pad_sequence`": lambda idx: padded_by_torch(as_torch[idx]["tokens"]),
+            "Arrow, and `to_numpy`": lambda idx: padded_by_hand(as_arrow[idx]["tokens"].to_numpy()),
+        }
+        results = [reading_in_turn(read, ROWS)() for read in readers.values()]
+        for ours, (values, lengths) in itertools.product(results[:2], results[2:]):
+            assert np.array_equal(ours.values, values)
+            assert np.array_equal(ours.lengths, lengths)
+        times = seconds({key: reading_in_turn(read, ROWS) for key, read in readers.items()})
+    ours = {key: times.pop(key) for key in TARGETS}
+    rows = []
+    for form, theirs in times.items():
+        rows.append([form, duration(theirs)])
+        for key, target in TARGETS.items():
+            ratio = theirs / ours[key]
+            rows[-1].append(verdict(f"{ratio:.1f}x", ratio >= target or form != "NumPy"))
+    header = [
+        "Format of Hugging Face datasets",
+        "Its time",
+        f"Speed-up of `repad(p[idx])`, {duration(ours['Packed'])}",
+        f"Speed-up of `ds[idx]` on {SHARDS} shards, {duration(ours['Dataset'])}",
+    ]
+    targets = " and ".join(f"{target}x" for target in TARGETS.values())
+    title = f"{MINIBATCH} random rows of {ROWS:,} token lists, padded (targets on NumPy: {targets})"
+    print_table(title, header, rows)
+
+
+def in_new_process(*args):
+    """A step of `dataset_steps`, whose memory is then its own."""
+    command = [sys.executable, "-m", f"{__package__}.dataset_steps", *map(str, args)]
+    return json.loads(subprocess.check_output(command))
+
+
+def memory_row(case, result):
+    peak = max(result["private_mb"])
+    figure = f"{result['seconds']:.0f} s; at most {peak:.0f} MB private in a process"
+    return [case, verdict(figure, peak < MAX_PRIVATE_MB), f"under {MAX_PRIVATE_MB} MB"]
+
+
+def slowdown_row(paths):
+    small, large = bt.Dataset(paths[: len(paths) // 10]), bt.Dataset(paths)
+    times = seconds({ds: reading_in_turn(ds.__getitem__, len(ds)) for ds in (small, large)})
+    ratio = times[large] / times[small]
+    figure = f"{duration(times[small])}; {duration(times[large])}; {ratio:.2f}x"
+    case = f"{MINIBATCH} random rows of {len(small):,}; of {len(large):,}"
+    return [case, verdict(figure, ratio <= MAX_SLOWDOWN), f"at most {MAX_SLOWDOWN}x"]
+
+
+def run():
+    """It needs 4 GB of temporary disk space. The files are in the system's cache when read."""
+    with tempfile.TemporaryDirectory() as folder:
+        written = in_new_process("write", folder)
+        paths = sorted(Path(folder).glob("*.safetensors"))
+        size = sum(path.stat().st_size for path in paths) / 1e9
+        rows = [memory_row(f"Write {size:.1f} GB of text and tokens, {len(paths)} shards", written)]
+        for method in ("fork", "spawn"):
+            case = f"A shuffled epoch through a DataLoader, 2 workers by {method}"
+            rows.append(memory_row(case, in_new_process("read", folder, method)))
+        rows.append(slowdown_row(paths))
+    with tempfile.TemporaryDirectory() as folder:
+        many = in_new_process("many_shards", folder)
+    figure = (
+        f"opens in {duration(many['opening'])}; {MINIBATCH} random rows in "
+        f"{duration(many['minibatch'])}; {many['open_files']} files open"
+    )
+    rows.append([f"{many['shards']:,} shards under a limit of 256 open files", figure, "works"])
+    print_table("Data sets", ["Case", "Measured", "Target"], rows)
