@@ -65,6 +65,9 @@ class _HeaderDecoder(Decoder):
         dtype, shape, *tensors = locate_objects(entry, self.reader)
         return Stored(LeafType("numpy", "object", dtype), shape, tuple(tensors))
 
+    def buffer(self, entry: Entry, path: Path, depth: int) -> Any:
+        raise ValueError("It holds a replay buffer, which has no rows. Save its `contents`.")
+
     def fault_in(self, node: WrapperNode) -> str | None:
         """The marker's values are checked when they are read."""
         kind, marker = kind_of(node), marker_of(node)

@@ -22,6 +22,7 @@ from .._tree.protocol import (
     kind_of,
     make_batch,
 )
+from ..replay._buffer import Buffer, as_fields, from_fields
 from .arrays import decode_array, decode_objects, encode_array, encode_objects
 from .container import Entry, Reader, Writer, damaged, decode_text, encode_text, read, unsavable
 from .values import batch_class, decode_constant, decode_tuple, encode_constant, tuple_entry
@@ -64,6 +65,9 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
     if isinstance(tree, tuple):
         items = [encode_tree(x, writer, (*path, i), (*route, i)) for i, x in enumerate(tree)]
         return tuple_entry(tree, items)
+    if isinstance(tree, Buffer):
+        writer.require_version(2)
+        return {"type": "buffer", "state": encode_tree(as_fields(tree), writer, path, route)}
     if tree is None:
         return {"type": "none"}
     return _encode_leaf(tree, path, dotted(route) or "data", writer)
@@ -100,6 +104,13 @@ class Decoder:
     def objects(self, entry: Entry, path: Path) -> Any:
         return decode_objects(entry, path, self.reader)
 
+    def buffer(self, entry: Entry, path: Path, depth: int) -> Any:
+        state = self._batch(read(entry, "state", dict), path, depth + 1)
+        try:
+            return from_fields(state)
+        except ValueError as error:
+            raise damaged(f"in {show(path)}, {error}") from None
+
     def fault_in(self, node: WrapperNode) -> str | None:
         return fault_in(node, None if self.reader.reads_all else _LENGTHS_CHECKED)
 
@@ -113,6 +124,8 @@ class Decoder:
             return self.objects(entry, path)
         if kind == "batch":
             return self._batch(entry, path, depth)
+        if kind == "buffer":
+            return self.buffer(entry, path, depth)
         if kind in _WRAPPERS:
             parts = [read(entry, key, dict) for key in ("values", _WRAPPERS[kind].marker_name)]
             node = _WRAPPERS[kind].make(*[self.tree(x, path, depth + 1) for x in parts])

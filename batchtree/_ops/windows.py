@@ -10,7 +10,7 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten
-from .._tree.kinds import with_flags_to_rank
+from .._tree.kinds import MASKED, with_flags_to_rank
 from .._tree.padding import leaf_for_markers
 from .._tree.paths import show
 from .._tree.protocol import Tree, in_words, is_leaf

@@ -20,6 +20,7 @@ from .._ops.windows import require_flags
 from .._records.allocate import allocate
 from .._tree.casting import type_of
 from .._tree.engine import flatten, map_leaves, rebuild
+from .._tree.kinds import MASKED
 from .._tree.padding import leaf_for_markers
 from .._tree.paths import PathLike, resolve, show
 from .._tree.protocol import in_words, is_leaf, make_node

@@ -60,7 +60,7 @@ class Buffer:
         self.__iter__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (as_fields(ring_of(self).state()),)
+        return from_fields, (as_fields(self),)  # Pickles name this function.
 
     def __repr__(self) -> str:
         if self._ring is None:
@@ -115,14 +115,15 @@ def _register_with_jax() -> None:
         ring = ring_of(buf)
         return (*ring.memory, ring.strings), ring.layout
 
-    def unflatten(layout: Layout, parts: Any) -> Buffer:
+    def unflatten(layout: Layout, parts: Any) -> Any:
         return handle_on(JaxRing(layout, Memory(*parts[:4]), parts[4]), JaxBuffer)
 
     jax.tree_util.register_pytree_node(JaxBuffer, flatten, unflatten)
 
 
-def as_fields(state: State) -> Tree:
-    """A state as a record. Files and pickles hold this form, which docs/files.md specifies."""
+def as_fields(buf: Buffer) -> Tree:
+    """Its state as a record. Files and pickles hold this form, which docs/files.md specifies."""
+    state = ring_of(buf).state()
     settings = {name: Static(x) for name, x in state.settings._asdict().items()}
     counters = {"written": Static(state.written), "top": Static(state.top)}
     return make_batch({**settings, **counters, "rows": state.rows, "priorities": state.priorities})
@@ -161,7 +162,3 @@ def from_fields(record: Tree) -> Buffer:
     ):
         raise ValueError(f"the buffer lacks the field {show(settings.ends)}")
     return resumed(State(settings, rows, written, priorities, values["top"]))
-
-
-def _unpickled(record: Tree) -> Buffer:
-    return from_fields(record)

@@ -1,4 +1,4 @@
-"""Steps as users have them, checked and converted into a buffer's own fields. Nothing is written."""
+"""Steps as users have them, checked and converted for a buffer's fields. Nothing is written."""
 
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from .._records.collate import collate
 from .._tree.casting import cast_exactly, cast_like, fit_number, is_python_number
 from .._tree.engine import flatten, map_leaves, rebuild
 from .._tree.kinds import (
+    MASKED,
     MaskedNode,
     RaggedNode,
     check_marker,
@@ -29,6 +30,7 @@ from .._tree.padding import keep_present, length_mask, require_marker_dtype
 from .._tree.paths import parts_of, show
 from .._tree.protocol import (
     MAX_DEPTH,
+    Node,
     Path,
     StaticNode,
     Tree,
@@ -41,7 +43,7 @@ from .._tree.protocol import (
 )
 from .._tree.shapes import length_of, require_leading
 from .._tree.tracing import untraceable
-from .._tree.walks import Operands, mismatch, require_same_structure
+from .._tree.walks import ABSENT, Operands, mismatch, require_same_structure
 from ._layout import Settings
 
 
@@ -78,9 +80,8 @@ def count_steps(steps: Any, depth: int = 0) -> int:
         raise too_deep(())
     fields = None if isinstance(steps, Node) else fields_of(steps)
     for part in steps if isinstance(steps, tuple) else () if fields is None else fields.values():
-        if isinstance(part, (Node, dict, tuple)) or is_list(part) or rank_of(part) > 0:
-            if flatten(part).leaves or is_list(part):
-                return count_steps(part, depth + 1)
+        if is_list(part) or rank_of(part) > 0 or (children_of(part) and flatten(part).leaves):
+            return count_steps(part, depth + 1)
     return len(steps) if is_list(steps) else length_of(flatten(as_tree(steps)))
 
 
@@ -95,7 +96,7 @@ class Fit:
         self.like = like
 
     def leaves(self, rows: Tree, steps: Any, lead: Shape) -> tuple[Tree | None, list[Array]]:
-        """The buffer's new rows, or None if it keeps them, and the value for each of their leaves."""
+        """The buffer's new rows, or None if it keeps them, and a value for each of their leaves."""
         flat = flatten(self._run(rows, steps, _Site((), (self.settings.capacity,), lead)))
         held, values = zip(*[pair.items for pair in flat.leaves])
         old = flatten(rows)

@@ -37,7 +37,7 @@ class Memory(NamedTuple):
     cursor: Array
     levels: list[Array]
     #: The largest priority so far; None if there are none.
-    top: Array | None
+    top: Array
 
 
 class JaxRing:
@@ -172,7 +172,7 @@ def jax_ring(state: State, like: Array) -> JaxRing:
     size = min(state.written, settings.capacity)
     rows = rebuild(flat, [resize_leaf(x, 0, settings.capacity) for x in flat.leaves])
     rows = map_leaves(
-        lambda x: placed(backend.copy(x)) if backends.of(x) is backend else x.copy(), rows
+        lambda x: placed(backends.JAX.copy(x)) if backends.of(x) is backend else x.copy(), rows
     )
     lap, head = divmod(state.written, settings.capacity)
     cursor = placed(
@@ -299,5 +299,5 @@ def _prioritize(layout: Layout, memory: Memory, ids: Array, priorities: Array) -
     counts &= (priorities >= 0) & (priorities <= _largest_priority(layout, memory))
     priorities, at = jnp.where(counts, priorities, 0), jnp.where(counts, rows, len(levels[0]))
     levels[0] = levels[0].at[at].set(0, mode="drop").at[at].max(priorities, mode="drop")
-    top = jnp.maximum(memory.top, priorities.max(initial=0))  # type: ignore[arg-type]
+    top = jnp.maximum(memory.top, priorities.max(initial=0))
     return memory._replace(levels=refreshed(levels, jnp.where(counts, rows, 0)), top=top)

@@ -55,7 +55,7 @@ def refreshed(levels: list[Array], rows: Array | None) -> list[Array]:
 
 
 class _Masses:
-    """The levels as they would be with zeros in a gap. Nothing is subtracted, so nothing cancels."""
+    """The levels as they would be with zeros in a gap. Nothing is subtracted, or it may cancel."""
 
     def __init__(self, levels: list[Array], gap: Gap | None) -> None:
         self.levels = levels
@@ -72,10 +72,7 @@ class _Masses:
     def under(self, k: int, parents: Array | None) -> Array:
         """The masses at level `k` of each parent's children; for None, of the whole level."""
         level, gap = self.levels[k], self.gap
-        if parents is None:
-            masses = level[None]
-        else:
-            masses = level.reshape(-1, FAN).take(parents, 0)
+        masses = level[None] if parents is None else level.reshape(-1, FAN).take(parents, 0)
         if gap is None:
             return masses
         backend = backends.of(level)
