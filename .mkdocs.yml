@@ -14,6 +14,7 @@ nav:
   - packed.md
   - collating.md
   - lists.md
+  - replay.md
   - jit.md
   - looking.md
   - Files and scale:

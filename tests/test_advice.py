@@ -12,8 +12,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
+import tensordict
 import torch
 
 import batchtree as bt
@@ -34,6 +36,8 @@ LISTS = bt.pad([[1, 2], [3]])
 PACKED = bt.to_packed(LISTS)
 SOME_LISTS = Masked(LISTS, [False, True])
 GRID = bt.collate([[[1], [2, 3]]])
+FRAME = pd.DataFrame({"x": [1], "y": [2]})
+UNEVEN_STACK = tensordict.lazy_stack([tensordict.TensorDict(x=1), tensordict.TensorDict(x=1, y=2)])
 JAX_LISTS = bt.to_jax(LISTS)
 BOXES = bt.collate([{"boxes": [{"a": 1, "b": 2}]}])
 OPTIONAL = Masked([1, 2], [True, False])
@@ -135,6 +139,10 @@ def file_of_64_bits():
 
 def sent(tree):
     return wire.decode(wire.encode(tree, torch.device("cpu")), bt.tree_leaves(tree), copy=True)
+
+
+def filled(**options):
+    return bt.replay.add(bt.replay.create(PAIR[0], 4, **options), PAIR[0])
 
 
 def running_sums(x, ends):
@@ -388,6 +396,42 @@ TABLE = [
     advice("`offsets` holds 6, but there are 3 values. Use bt.apply",
            lambda: bt.to_list(bt.tree_map(lambda x: x * 2, PACKED)),
            lambda: bt.apply(lambda x: x * 2, PACKED), [[2, 4], [6]]),
+    # Replay.
+    advice("with bt.replay.create(example, capacity)", lambda: bt.replay.Buffer(),
+           lambda: len(bt.replay.create(PAIR[0], 2)), 0),
+    advice("a Buffer from bt.replay.create first", lambda: bt.replay.add(PAIR[0], filled()),
+           lambda: len(bt.replay.add(bt.replay.create(PAIR[0], 2), PAIR[0])), 1),
+    advice("bt.replay.sample or bt.replay.contents", lambda: filled()[0],
+           lambda: bt.replay.sample(filled(), 1, 0).rows, rows(x=[1]),
+           lambda: bt.replay.contents(filled()), rows(x=[1])),
+    advice("`buf = bt.replay.add(buf, step)`",
+           lambda: [bt.replay.add(buf, PAIR[1]) for buf in [filled()] * 2],
+           lambda: len(bt.replay.add(bt.replay.add(filled(), PAIR[1]), PAIR[1])), 3),
+    advice('create the buffer with missing="fill" or "mask"',
+           lambda: bt.replay.add(filled(), WITH_Y[0]),
+           lambda: bt.replay.contents(bt.replay.add(filled(missing="fill"), WITH_Y[0])).y, [0, 4],
+           lambda: bt.replay.contents(bt.replay.add(filled(missing="mask"), WITH_Y[0])).y,
+           [None, 4]),
+    advice("larger `length`, or cut the lists with bt.lists.slice",
+           lambda: bt.replay.extend(bt.replay.create(LISTS[0], 2, length=2), bt.pad([[1, 2, 3]])),
+           lambda: len(bt.replay.add(bt.replay.create(LISTS[0], 2, length=3), [1, 2, 3])), 1,
+           lambda: len(bt.replay.extend(bt.replay.create(LISTS[0], 2),
+                                        bt.lists.slice(bt.pad([[1, 2, 3]]), stop=2))), 1),
+    advice("pass `mask.nonzero()`", lambda: bt.windows(PAIR.x, PAIR.x > 1),
+           lambda: bt.windows(PAIR.x, (PAIR.x > 1).nonzero()), [[2]]),
+    # Other libraries' objects.
+    advice("`list(td.unbind(0))`", lambda: Batch(UNEVEN_STACK),
+           lambda: bt.collate(list(UNEVEN_STACK.unbind(0))).y, [None, 2]),
+    advice("does not take a DataFrame", lambda: bt.collate(FRAME),
+           lambda: bt.from_arrow(FRAME), rows(x=[1], y=[2])),
+    advice("Read each with bt.from_arrow", lambda: bt.cat([FRAME, FRAME[["y", "x"]]]),
+           lambda: bt.cat(map(bt.from_arrow, [FRAME, FRAME[["y", "x"]]])).x, [1, 1]),
+    advice("which keeps its type and its nulls", lambda: Batch(x=pd.array([1, None])),
+           lambda: bt.from_arrow(pd.DataFrame({"x": pd.array([1, None])})).x, [1, None]),
+    advice("Use bt.Masked(values, valid)", lambda: Batch(x=np.ma.array([1, 2], mask=[0, 1])),
+           lambda: bt.Masked([1, 2], [True, False]), [1, None]),
+    advice("with bt.pad(x.unbind())", lambda: bt.clear(holding(NESTED), 0),
+           lambda: bt.clear(bt.pad(NESTED.unbind()), 0), [[], [1]]),
     # Libraries.
     advice("Cast other fields with bt.apply", lambda: bt.to_torch(PAIR, dtype=torch.int8),
            lambda: str(bt.apply(torch.Tensor.char, bt.to_torch(PAIR)).x.dtype), "torch.int8"),

@@ -50,7 +50,9 @@ def windows(tree: Any, at: Any, *, before: int = 0, after: int = 0, ends: Any = 
     require_row_leaves(flatten(tree), "windows")
     shape = axis_sizes(with_flags_to_rank(flatten(tree), len(parts)), range(len(parts)))
     like = leaf_for_markers(tree)
-    times, *others = [_anchors(x, size, like)[..., None] for x, size in zip(parts, shape)]
+    times, *others = [
+        _anchors(x, axis, shape[axis], like)[..., None] for axis, x in enumerate(parts)
+    ]
     if others and shape_of(times) != shape_of(others[0]):
         raise ValueError(
             f"`at` has times of shape {shape_of(times)[:-1]}, but environments of shape "
@@ -88,7 +90,7 @@ def cut_windows(is_last: Array, before: int) -> tuple[Array, Array]:
     return offsets, offsets == own
 
 
-def _anchors(at: Any, size: int, like: Any) -> Array:
+def _anchors(at: Any, axis: int, size: int, like: Any) -> Array:
     """Positions along one axis, checked and counted from its start."""
     if isinstance(at, (list, range, int)) and not backends.is_compiling():
         at = np.asarray(at, None if np.size(at) else np.int64)
@@ -98,7 +100,7 @@ def _anchors(at: Any, size: int, like: Any) -> Array:
         raise TypeError(f"`at` must hold integers, got {got}. For a mask, pass `mask.nonzero()`.")
     backend = backends.of(at)
     if not backends.is_traced(at):
-        return backends.to_library_of(checked_positions(backends.host(at), 0, size), like)
+        return backends.to_library_of(checked_positions(backends.host(at), axis, size), like)
     at = backend.astype(at, "int64")
     return at + (at < 0) * size
 

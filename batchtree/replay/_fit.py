@@ -260,6 +260,8 @@ class Fit:
     def _leaf(self, held: Array, value: Any, site: _Site) -> Array:
         path, name = site.path, backends.dtype_name(held)
         shape = (*site.given, *held.shape[len(site.held) :])
+        if type(value) is tuple and shape:  # As a vector environment gives its strings.
+            value = list(value)
         if (
             name == "object"
             and (shape == () or isinstance(value, list))

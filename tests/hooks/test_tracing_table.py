@@ -50,6 +50,10 @@ OPERATIONS = {
     "where": lambda b: bt.where(b.done, b, b[::-1]),
     "where record": lambda b: bt.where(b.done, b[0], b),
     "where number": lambda b: bt.where(b.done, 0, bt.select(b, "obs", "cost", "order")),
+    "windows": lambda b: bt.windows(b, b.order[:3], before=1, after=2, ends="done").values,
+    "windows of environments": lambda b: bt.windows(
+        bt.reshape(b, (2, 2)), (b.order // 2, b.order % 2), after=1, ends="done"
+    ),
     "isnull": lambda b: bt.isnull(b),
     "cat": lambda b: bt.cat([b, b[:2]]),
     "cat widths": lambda b: bt.cat([b.tokens, b["boxes.score"]]),
