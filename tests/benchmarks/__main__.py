@@ -7,7 +7,13 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, corpus, files, lists, operations, peers, scaling
+from . import compiled, datasets, files, lists, memory, operations, peers, scaling
+
+
+def corpus():
+    memory.run()
+    datasets.minibatches()
+
 
 SECTIONS = {
     "peers": peers.run,
@@ -17,11 +23,12 @@ SECTIONS = {
     "large": scaling.large_leaves,
     "growth": scaling.growth,
     "compiled": compiled.run,
-    "corpus": corpus.run,
     "files": files.run,
+    "corpus": corpus,
+    "datasets": datasets.run,
     "import": scaling.import_time,
 }
-PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward")
+PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward", "datasets")
 
 
 def main():

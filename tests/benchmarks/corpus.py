@@ -1,71 +1,96 @@
-"""The memory of a heavy-tailed corpus: Python's standard library, cut into its definitions."""
+"""`python -m tests.benchmarks.corpus STEP FOLDER`: the steps that need a process of their own."""
 
-import re
-import sysconfig
-import tempfile
+import json
+import os
+import resource
+import sys
+import threading
 import time
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
-import pyarrow as pa
+import psutil
 
 import batchtree as bt
 
-from .timing import at_most, duration, peak_bytes, print_table
-
-MAX_HELD, MAX_PEAK = 1.1, 2.5
+CORPUS_BYTES, BATCH_ROWS, MANY_SHARDS = 4 * 10**9, 1000, 10_000
 
 
-def definitions():
-    """Each file's bytes, cut before every top-level function and class."""
-    root = Path(sysconfig.get_path("stdlib"))
-    installed = {"site-packages", "dist-packages"}
-    paths = [x for x in sorted(root.rglob("*.py")) if installed.isdisjoint(x.parts)]
-    return [text for x in paths for text in re.split(rb"\n(?=def |class )", x.read_bytes())]
+def watched(work):
+    """Its time, and the most memory that no file backs in this process and in each of its own."""
+    peaks, is_done, me = {}, threading.Event(), psutil.Process()
+
+    def watch():
+        while not is_done.wait(0.02):
+            for process in (me, *me.children()):
+                with suppress(psutil.Error):
+                    memory = process.memory_info()
+                    private = (memory.rss - getattr(memory, "shared", 0)) / 1e6
+                    peaks[process.pid] = max(private, peaks.get(process.pid, 0))
+
+    thread, start = threading.Thread(target=watch), time.perf_counter()
+    thread.start()
+    try:
+        work()
+    finally:
+        is_done.set()
+        thread.join()
+    return {"seconds": time.perf_counter() - start, "private_mb": list(peaks.values())}
 
 
-def builders(texts):
-    """The bytes of one item, and a call that builds the corpus, for each form of input."""
-    arrays = [{"text": np.frombuffer(text, np.uint8)} for text in texts]
-    lists = [{"text": list(text)} for text in texts]
-    spec = bt.spec_of(bt.collate(arrays[:1], ragged="text"))
-    table = pa.table({"text": pa.array([row["text"] for row in arrays])})
-    chunked = pa.Table.from_batches(table.to_batches(max_chunksize=1000))
-    collate = partial(bt.collate, packed=True)
+def documents():
+    """Texts of log-normal length, 4 kB in the mean, with a token for every four characters."""
+    rng = np.random.default_rng(0)
+    source = rng.integers(32, 127, 2**21, np.uint8).tobytes().decode()
+    size = rows = 0
+    while size < CORPUS_BYTES:
+        lengths = np.ceil(rng.lognormal(6.4, 1, BATCH_ROWS)).astype(np.int64)
+        starts, offsets = rng.integers(2**20, size=BATCH_ROWS), np.append(0, lengths.cumsum())
+        yield bt.Batch(
+            id=np.arange(rows, rows + BATCH_ROWS),
+            text=[source[start : start + 4 * n] for start, n in zip(starts, lengths)],
+            tokens=bt.Packed(rng.integers(50_000, size=offsets[-1], dtype=np.int32), offsets),
+        )
+        size, rows = size + 8 * offsets[-1], rows + BATCH_ROWS
+
+
+def write(folder):
+    return watched(lambda: bt.save_dataset(documents(), folder, progress=False))
+
+
+def read(folder, method):
+    from torch.utils.data import DataLoader
+
+    def epoch():
+        ds = bt.Dataset(folder)
+        seen = np.zeros(len(ds), int)
+        for rows in DataLoader(ds, 64, shuffle=True, num_workers=2, multiprocessing_context=method):
+            assert [len(text) for text in rows.text] == (4 * rows.tokens.lengths).tolist()
+            seen[rows.id.numpy()] += 1
+        assert (seen == 1).all()
+
+    return watched(epoch)
+
+
+def many_shards(folder):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    rows = bt.collate([{"id": i, "text": str(i), "tokens": [i] * 3} for i in range(MANY_SHARDS)])
+    bt.save_dataset([rows], folder, shard_bytes=1, progress=False)
+    start = time.perf_counter()
+    ds = bt.Dataset(folder)
+    opened = time.perf_counter()
+    pieces = list(bt.split(ds, 64, rng=0))
+    minibatch = (time.perf_counter() - opened) / len(pieces)
+    assert bt.cat(pieces) == bt.shuffle(rows, 0)
+    assert ds[:] == rows
     return {
-        "uint8 arrays": (1, partial(collate, arrays, ragged="text")),
-        "Lists of ints, with a uint8 spec": (1, partial(collate, lists, spec)),
-        "Lists of ints, as int64": (8, partial(collate, lists)),
-        "Arrow, one chunk": (1, partial(bt.from_arrow, table, packed=True)),
-        "Arrow, chunks of 1,000 rows": (1, partial(bt.from_arrow, chunked, packed=True)),
+        "shards": len(os.listdir(folder)) - 1,
+        "opening": opened - start,
+        "minibatch": minibatch,
+        "open_files": psutil.Process().num_fds(),
     }
 
 
-def bytes_on_disk(corpus):
-    with tempfile.TemporaryDirectory() as folder:
-        bt.save(corpus, Path(folder, "corpus"))
-        return Path(folder, "corpus").stat().st_size
-
-
-def run():
-    texts = definitions()
-    items, lengths = np.frombuffer(b"".join(texts), np.uint8), list(map(len, texts))
-    rows = []
-    for name, (itemsize, build) in builders(texts).items():
-        start = time.perf_counter()
-        corpus = build()
-        seconds = time.perf_counter() - start
-        assert np.array_equal(corpus.text.values, items), name
-        assert corpus.text.lengths.tolist() == lengths, name
-        needed = itemsize * len(items) + 8 * (len(texts) + 1)
-        held = sum(leaf.nbytes for leaf in bt.tree_leaves(corpus))
-        sizes = [at_most(size / needed, MAX_HELD) for size in (held, bytes_on_disk(corpus))]
-        peak = at_most(peak_bytes(build) / needed, MAX_PEAK)
-        rows.append([name, f"{needed / 1e6:.1f} MB", *sizes, peak, duration(seconds)])
-    title = (
-        f"{len(texts):,} definitions of up to {max(lengths):,} bytes, "
-        f"which would take {len(texts) * max(lengths) / 1e9:.1f} GB padded"
-    )
-    header = ["From", "Items and offsets", "In memory", "On disk", "Peak in building", "Time"]
-    print_table(title, header, rows)
+if __name__ == "__main__":
+    step = {"write": write, "read": read, "many_shards": many_shards}[sys.argv[1]]
+    print(json.dumps(step(*sys.argv[2:])))

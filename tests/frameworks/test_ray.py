@@ -40,6 +40,10 @@ def test_the_example_saves_every_row_once(folder, results):
     assert len(list((folder / "example").iterdir())) == 4
 
 
+def test_the_example_makes_lists_of_captions_that_are_equally_long(results):
+    bt.check(results["equally long"], bt.spec_of(results["example"]))
+
+
 @pytest.mark.parametrize("name", ray_job.FORMATS)
 def test_tensors_keep_their_shapes_with_and_without_ray(folder, results, name):
     expected = listed(ray_job.make_rows())
