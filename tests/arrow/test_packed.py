@@ -76,7 +76,7 @@ def test_what_is_too_wasteful_to_pad_goes_both_ways():
         assert bt.to_arrow(bt.from_arrow(table, packed=True)).to_pylist() == rows
 
 
-@cases(32)
+@cases(32, jax_count=2)
 def test_a_packed_is_written_as_its_ragged_is(library, seed, make):
     tree = make(5)
     lists = bt.pad([tree[:2], tree[:0], tree, tree[4:]])

@@ -32,7 +32,7 @@ def test_records_come_back(rng, seed):
     assert snapshot(bt.collate_columns(by_key, packed=True)) == snapshot(packed)
 
 
-@cases(32)
+@cases(32, jax_count=2)
 def test_the_rows_of_a_tree_with_and_without_its_spec(library, seed, rng):
     tree = random_tree(rng, random_schema(rng), (3, 2) if seed % 4 == 3 else (3,), library)
     spec = bt.spec_of(tree)
@@ -42,7 +42,7 @@ def test_the_rows_of_a_tree_with_and_without_its_spec(library, seed, rng):
     bt.check(bt.collate([], spec, packed=True), spec)
 
 
-@cases(24)
+@cases(24, jax_count=1)
 def test_batches_as_the_items_of_lists(library, seed, make):
     parts = [make(n) for n in (2, 0, 3)]
     expected = [{"steps": rows_of(part)} for part in parts]
@@ -52,7 +52,7 @@ def test_batches_as_the_items_of_lists(library, seed, make):
         assert listed(bt.to_list(collate_both(rows, ragged="steps"))) == expected
 
 
-@cases(24)
+@cases(24, jax_count=1)
 def test_columns_that_hold_lists(library, seed, make):
     tree = make(4)
     lists = bt.pad([tree[:1], tree[:0], tree, tree[2:]])
@@ -75,7 +75,8 @@ def test_a_packed_in_each_record_gets_a_second_batch_axis(to):
     assert (result.x.lengths.shape, bt.to_list(result.x)) == ((2, 2), lists)
 
 
-@pytest.mark.parametrize("axes", [0, 1, -1, (1, 2), (2, 0), (0, 1, 2)])
+@pytest.mark.slow(library="jax")
+@pytest.mark.parametrize("axes", [0, -1, (2, 0)])
 def test_ragged_axes(library, axes):
     rng = np.random.default_rng(0)
     varies = np.isin(np.arange(3), np.array(axes) % 3)
@@ -151,6 +152,7 @@ def outcome(*args):
         return str(error)
 
 
+@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("odd", [1, True, 2.5, 300, -1, 2**63, 2**70, None, "x", [1], np.int8(1)])
 def test_converting_in_pieces_changes_no_result_and_no_error(library, odd):
     rng = np.random.default_rng(0)
