@@ -41,9 +41,12 @@ def main(folder):
     import ray
     from ray.data.extensions import FixedShapeTensorFormat
 
-    dataset = runpy.run_path(str(EXAMPLE))["main"](folder / "example")
+    example = runpy.run_path(str(EXAMPLE))
+    dataset = example["main"](folder / "example")
+    equally_long = as_table([example["make_row"](i) for i in (2, 11)])
     results = {
         "example": dataset[:],
+        "equally long": example["prepare"](equally_long),
         "interfaces": [name for _, name in socket.if_nameindex() if flags(name) & IS_UP],
         "bootstrap": (Path.home() / BOOTSTRAP).read_text(),
     }
