@@ -5,11 +5,11 @@ import inspect
 import batchtree as bt
 
 
-def documented():
-    for name in bt.__all__:
-        value = getattr(bt, name)
+def documented(module=bt, prefix=""):
+    for own in module.__all__:
+        name, value = prefix + own, getattr(module, own)
         if inspect.ismodule(value):
-            yield from ((f"{name}.{inner}", getattr(value, inner)) for inner in value.__all__)
+            yield from documented(value, f"{name}.")
             continue
         yield name, value
         if inspect.isclass(value) and not issubclass(value, (Warning, bt.TypedBatch)):

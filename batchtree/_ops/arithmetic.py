@@ -280,7 +280,8 @@ def _comparison(symbol: str, sides: list[Any], backend: Backend, name: str, path
         other = other.item()
     low, high = dtypes.LIMITS.get(name, (-math.inf, math.inf))
     has_inf = name not in dtypes.FORMATS or dtypes.FORMATS[name].has_inf
-    is_outside = isinstance(other, (int, float)) and (high < other or other < low)
+    is_ordered = isinstance(other, (int, float)) and other == other
+    is_outside = is_ordered and (high < other or other < low)
     if is_outside and (-math.inf < other < math.inf or not has_inf):
         if symbol in ("==", "!="):
             return _unequal(symbol, array, path, [])

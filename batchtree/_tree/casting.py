@@ -256,7 +256,8 @@ def fit_number(number: Any, name: str, path: Path, role: str, *, is_stored: bool
         return _fit_real(number, name, path, role, is_stored=is_stored)
     if isinstance(number, (int, float)):
         low, high = dtypes.LIMITS[name]
-        if low <= number <= high and (isinstance(number, int) or number == int(number)):
+        is_inside = number == number and low <= number <= high
+        if is_inside and (isinstance(number, int) or number == int(number)):
             return bool(number) if kind == "b" else int(number)
     raise _does_not_fit(number, name, path, role)
 
@@ -264,7 +265,8 @@ def fit_number(number: Any, name: str, path: Path, role: str, *, is_stored: bool
 def _fit_real(number: float, name: str, path: Path, role: str, *, is_stored: bool) -> float:
     own = dtypes.FORMATS.get(name, dtypes.FORMATS["float64"])
     # Only comparisons: under torch.compile, any other look would make a constant of the number.
-    if not own.low <= number <= own.high:
+    # It cannot order a NaN, so that is ruled out first.
+    if number != number or not own.low <= number <= own.high:
         if isinstance(number, float) and not math.isfinite(number):
             if own.has_inf if math.isinf(number) else own.has_nan:
                 return number

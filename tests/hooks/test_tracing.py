@@ -429,3 +429,14 @@ def test_a_comparison_that_the_compiler_folds_into_one_bool_warns(compiler):
         result = compiled(nll, labels, -100)
     has_warned = any("make it a tensor" in str(warning.message) for warning in caught)
     assert has_warned == (result.tolist() != [1, 1])  # A later torch may ask the node after all.
+
+
+def test_an_inverted_mask_traces_or_runs_between_graphs(compiler):
+    mask = bt.pad([[True, False], [False]])
+    results = [
+        jax.jit(lambda mask: ~mask)(bt.to_jax(mask)),
+        torch.vmap(lambda mask: ~mask)(bt.to_torch(mask)),
+        compiler(lambda mask: ~mask, backend="eager")(bt.to_torch(mask)),
+        compiler(lambda mask: mask == 0, backend="eager", fullgraph=True)(bt.to_torch(mask)),
+    ]
+    assert [bt.to_list(x) for x in results] == [[[False, True], [True]]] * 4

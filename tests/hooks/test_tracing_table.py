@@ -107,7 +107,7 @@ OPERATIONS = {
         bt.reduce(bt.select(b, "obs", "cost"), "mean", axis=0),
     ),
     "arithmetic comparisons": lambda b: (
-        (b.tokens > 1) & ~(b.tokens == 4) | (b.order[0] >= b.tokens),
+        (b.tokens > 1) & (b.tokens != 4) | (b.order[0] >= b.tokens),
         b.order[0] != b.cost,
     ),
     "arithmetic powers": lambda b: (abs(-b.tokens) ** 2, b.order[0] ** b.cost),
