@@ -43,7 +43,7 @@ class Column:
         return None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Constant(Column):
     value: Tree
 
@@ -51,7 +51,7 @@ class Constant(Column):
         return self.value
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Values(Column):
     leaf: Leaf
     is_open: bool
@@ -63,7 +63,7 @@ class Values(Column):
         return [Output(self.leaf.path, self.leaf.type, self.is_open)]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Fields(Column):
     #: A Batch or tuple of the class to give.
     model: Tree
@@ -81,7 +81,7 @@ class Fields(Column):
         return None if child is None else child.lengths(keys[1:], runs, present)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Optional(Column):
     item: Column
     flags: Leaf
@@ -105,7 +105,7 @@ class Optional(Column):
         return self.item.lengths(keys, runs, keep_present(self._valid(runs), present))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Lists(Column):
     item: Column
     shards: Sequence[Shard]

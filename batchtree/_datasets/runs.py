@@ -11,8 +11,9 @@ from .._files.container import Tensor
 from .._tree.offsets import Spans, offsets_of
 from .shard import Shard
 
-#: Up to this many bytes in the mean run, a system call for each would cost more than the copy.
-_SHORT_RUN = 2**13
+#: Up to this many bytes in the mean run, a map is quicker than a system call for each. Longer runs
+#: share few pages, and each new page of a map costs a fault.
+_SHORT_RUN = 2**11
 #: Beyond this many runs, each shard's are read together, lest it be opened again and again.
 _FEW_RUNS = 256
 _RUNS_AT_ONCE = 2**14
@@ -68,6 +69,7 @@ class Tensors:
         self._starts, self.sizes = np.zeros((2, len(shards)), np.int64)
         for i, tensor in tensors.items():
             self._starts[i], self.sizes[i] = tensor.start, tensor.end - tensor.start
+        self._least_size = min([tensor.end - tensor.start for tensor in tensors.values()])
 
     def read(self, runs: Runs) -> Array:
         """The bytes of the runs, end to end."""
@@ -82,20 +84,22 @@ class Tensors:
             out = np.frombuffer(self._short_runs(runs.shards, starts, sizes), np.uint8)
         else:
             out = self._many_runs(runs, starts, sizes)
-        wholes = (sizes == self.sizes[runs.shards]).nonzero()[0]
-        if len(wholes):
-            for i, end in zip(runs.shards[wholes].tolist(), sizes.cumsum()[wholes].tolist()):
-                checksum = zlib.crc32(out[end - self.sizes[i] : end])
-                self._shards[i].require_checksum(self._tensors[i], checksum)
+        if total >= self._least_size:
+            self._check_whole_tensors(out, runs.shards, sizes)
         return out
+
+    def _check_whole_tensors(self, out: Array, numbers: Array, sizes: Array) -> None:
+        is_whole = sizes == self.sizes[numbers]
+        for i, end in zip(numbers[is_whole].tolist(), sizes.cumsum()[is_whole].tolist()):
+            checksum = zlib.crc32(out[end - self.sizes[i] : end])
+            self._shards[i].require_checksum(self._tensors[i], checksum)
 
     def _long_runs(self, numbers: Array, starts: Array, sizes: Array) -> Array:
         ends = sizes.cumsum()
-        out = np.empty(ends[-1], np.uint8)
-        for i in numbers.argsort(stable=True):
-            self._shards[numbers[i]].read_into(
-                out[ends[i] - sizes[i] : ends[i]].data, int(starts[i])
-            )
+        out, shards = np.empty(ends[-1], np.uint8), self._shards
+        view, spans = out.data, zip(*[x.tolist() for x in (numbers, starts, ends - sizes, ends)])
+        for i, start, first, end in sorted(spans):
+            shards[i].read_into(view[first:end], start)
         return out
 
     def _short_runs(self, numbers: Array, starts: Array, sizes: Array) -> bytearray:

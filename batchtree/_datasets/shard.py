@@ -46,7 +46,7 @@ def leaf_type(library: str, dtype: str, key_kind: str | None = None) -> LeafType
     return LeafType(library, dtype, numpy_dtype(host_dtype(library, dtype)), key_kind)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Stored:
     """Stands in a shard's tree for a leaf that is left on disk."""
 

@@ -62,9 +62,10 @@ def read(folder, method):
     from torch.utils.data import DataLoader
 
     def epoch():
-        ds = bt.Dataset(folder)
+        ds = bt.Dataset(folder, packed=True)
         seen = np.zeros(len(ds), int)
-        for rows in DataLoader(ds, 64, shuffle=True, num_workers=2, multiprocessing_context=method):
+        loader = DataLoader(ds, 256, shuffle=True, num_workers=2, multiprocessing_context=method)
+        for rows in loader:
             assert [len(text) for text in rows.text] == (4 * rows.tokens.lengths).tolist()
             seen[rows.id.numpy()] += 1
         assert (seen == 1).all()

@@ -110,7 +110,14 @@ def memory_row(case, result):
     return [case, verdict(figure, peak < MAX_PRIVATE_MB), f"under {MAX_PRIVATE_MB} MB"]
 
 
+def bring_into_cache(paths):
+    """Some systems drop cached pages that are idle, and the disk would then be what is timed."""
+    for path in paths:
+        path.read_bytes()
+
+
 def slowdown_row(paths):
+    bring_into_cache(paths)
     small, large = bt.Dataset(paths[: len(paths) // 10]), bt.Dataset(paths)
     times = seconds({ds: reading_in_turn(ds.__getitem__, len(ds)) for ds in (small, large)})
     ratio = times[large] / times[small]
@@ -120,14 +127,15 @@ def slowdown_row(paths):
 
 
 def run():
-    """It needs 4 GB of temporary disk space. The files are in the system's cache when read."""
+    """It needs 4 GB of temporary disk space. It measures reading from the system's cache."""
     with tempfile.TemporaryDirectory() as folder:
         written = in_new_process("write", folder)
         paths = sorted(Path(folder).glob("*.safetensors"))
         size = sum(path.stat().st_size for path in paths) / 1e9
         rows = [memory_row(f"Write {size:.1f} GB of text and tokens, {len(paths)} shards", written)]
         for method in ("fork", "spawn"):
-            case = f"A shuffled epoch through a DataLoader, 2 workers by {method}"
+            case = f"A shuffled epoch through a DataLoader: 256 packed rows, 2 workers by {method}"
+            bring_into_cache(paths)
             rows.append(memory_row(case, in_new_process("read", folder, method)))
         rows.append(slowdown_row(paths))
     with tempfile.TemporaryDirectory() as folder:
