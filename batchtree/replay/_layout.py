@@ -91,7 +91,8 @@ class Layout:
                     x = values[i] = backends.TORCH.to_numpy(x)
                 elif array_type is np.ndarray or not isinstance(x, array_type):
                     return None
-            if x.shape != shape:
+            # NumPy would store a 0-d array itself in a field of objects, and not its item.
+            if x.shape != shape or str in numbers:
                 return None
             if x.dtype is not dtype and x.dtype != dtype:
                 values[i] = _quickly_cast(x, dtype)
