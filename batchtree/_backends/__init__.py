@@ -86,6 +86,21 @@ class Backend(Protocol):
     def put(self, x: Array, parts: tuple[Any, ...], value: Array) -> Array:
         """A copy of `x` with `value` at `parts`."""
 
+    def copy(self, x: Array) -> Array:
+        """The same values in new memory, which can be written."""
+
+    def layout(self, x: Array) -> tuple[int, list[tuple[int, int]]]:
+        """The address of the first value, and each axis's size and step in bytes."""
+
+    def may_overwrite(self, x: Array, value: Array) -> bool:
+        """Whether the library allows `overwrite` on `x` itself, and it cannot fail."""
+
+    def overwrite(self, x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+        """`put` in the memory of `x`, which is given up. The arrays in `parts` are NumPy's.
+
+        torch takes no reversed slice here, and JAX no slice at all.
+        """
+
 
 class FastBackend(Backend, Protocol):
     """A library that checks its own indices on the host, so that kernels can run unchecked."""

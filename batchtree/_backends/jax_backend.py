@@ -100,3 +100,21 @@ def true_first(mask: Array) -> Array:
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     return x.at[parts].set(value)
+
+
+overwrite = jax.jit(put, donate_argnums=0)
+
+
+def copy(x: Array) -> Array:
+    # JAX may alias a NumPy buffer, which is about to be written.
+    return jax.block_until_ready(jnp.copy(x))  # type: ignore[no-untyped-call]
+
+
+def layout(x: Array) -> tuple[int, list[tuple[int, int]]]:
+    """JAX has no views, so one dense shard stands for the array."""
+    shard = x.addressable_data(0)
+    return shard.unsafe_buffer_pointer(), [(shard.size, x.itemsize)]
+
+
+def may_overwrite(x: Array, value: Array) -> bool:
+    return not is_traced(value) and (not value.committed or value.devices() == x.devices())

@@ -188,9 +188,25 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    out = np.array(x)
-    out[(*parts, ...)] = value
-    return out
+    return overwrite(copy(x), parts, value)
+
+
+def copy(x: Array) -> Array:
+    return np.array(x)
+
+
+def layout(x: Array) -> tuple[int, list[tuple[int, int]]]:
+    return x.__array_interface__["data"][0], list(zip(x.shape, x.strides))
+
+
+def may_overwrite(x: Array, value: Array) -> bool:
+    # Unlike `flags.writeable`, this does not warn about what np.broadcast_arrays gave.
+    return not x.__array_interface__["data"][1]
+
+
+def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+    x[(*parts, ...)] = value
+    return x
 
 
 def _is_contiguous(x: Array) -> bool:

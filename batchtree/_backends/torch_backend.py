@@ -332,6 +332,29 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     return out.flip(flipped) if flipped else out
 
 
+def copy(x: Array) -> Array:
+    return x.clone()
+
+
+def layout(x: Array) -> tuple[int, list[tuple[int, int]]]:
+    return x.data_ptr(), [(size, step * x.itemsize) for size, step in zip(x.shape, x.stride())]
+
+
+def may_overwrite(x: Array, value: Array) -> bool:
+    is_frozen = x.is_inference() and not torch.is_inference_mode_enabled()
+    return type(x) is torch.Tensor and not (x.requires_grad or is_frozen)
+
+
+def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+    target = x
+    if _lacks_kernels(x):
+        bits = _SIGNED_TWINS.get(x.dtype, torch.int8)
+        target, value = x.view(bits), value.view(bits)
+    tensors = [asarray(part, x) if isinstance(part, np.ndarray) else part for part in parts]
+    target[_as_numpy_would(tensors, x)] = value
+    return x
+
+
 def suit_take(arrays: Sequence[Array]) -> bool:
     return True  # `index_select` reads strided tensors in place.
 

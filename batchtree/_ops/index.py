@@ -276,6 +276,9 @@ class Selection:
         """The axes that stand in place of the consumed ones."""
         if self.traced_mask is not None:
             return ()
+        if not any([backends.is_traced(x) for x in (leaf, *self.parts)]):
+            # JAX would fill a stand-in for every row.
+            return np.broadcast_to(False, self._sizes)[(*self.parts, ...)].shape
         backend = backends.of(leaf)
         stand_in = backend.broadcast_to(backend.full((), False, leaf, "bool"), self._sizes)
         return shape_of(backend.index(stand_in, self.parts_for(leaf)))

@@ -64,6 +64,7 @@ from .._tree.walks import (
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
+from .donate import Write, apart_from, may_reuse_memory, written
 from .foreign import names_sparse_leaves, refuse_sparse_arrays
 from .index import Selection, flags_hint, looks_like_flags, select_rows, traced_mask_error
 from .join import join
@@ -73,9 +74,16 @@ from .join import join
 @may_break_graph
 @names_sparse_leaves
 def set_rows(
-    tree: Any, idx: Any, value: Any, *, missing: Literal["raise", "keep", "fill"] = "raise"
+    tree: Any,
+    idx: Any,
+    value: Any,
+    *,
+    missing: Literal["raise", "keep", "fill"] = "raise",
+    donate: bool = False,
 ) -> Any:
-    """A new tree with `value` in the rows at `idx`. Each field written is copied whole.
+    """A new tree with `value` in the rows at `idx`.
+
+    Each field written is copied whole, unless the tree is donated.
 
     Args:
         tree: The tree.
@@ -84,11 +92,17 @@ def set_rows(
             fields' dtypes, and its lists the fields' widths. None empties a Masked row.
         missing: What to do with fields that `value` leaves out: raise, keep what they hold, or
             fill the rows with zeros.
+        donate: Give up `tree`, and all that shares its memory, and use only the result from now
+            on. It reuses that memory, so the cost follows the rows written. `idx` and `value` may
+            be views of `tree`, and a call that is refused changes nothing.
 
     Examples:
         >>> b = bt.Batch(x=[1, 2, 3], y=[4, 5, 6])
         >>> bt.to_dict(bt.set_rows(b, [0, 2], {"x": [7, 8]}, missing="keep"))
         {'x': array([7, 2, 8]), 'y': array([4, 5, 6])}
+        >>> b = bt.set_rows(b, 1, b[0], donate=True)
+        >>> b.y
+        array([4, 4, 6])
     """
     require_choice("missing", missing, ("raise", "keep", "fill"))
     tree = as_tree(tree)
@@ -103,7 +117,11 @@ def set_rows(
         )
     if selection.flat is not flat:
         tree = rebuild(flat, selection.flat.leaves)
-    return _Writer(selection, missing).run([tree, as_tree(value)])
+    value = as_tree(value)
+    if not (donate and may_reuse_memory(selection, value)):
+        return _Writer(selection, missing).run([tree, value])
+    noted = _Writer(selection, missing, defers=True).run([tree, apart_from(tree, value)])
+    return written(noted, selection)
 
 
 @keeps_type
@@ -170,15 +188,27 @@ def _name_side(i: int) -> str:
 
 
 class _Writer(Zip):
-    """Zips a tree and `value`. The context says which of the new values count, or is None."""
+    """Zips a tree and `value`. The context says which of the new values count, or is None.
 
-    def __init__(self, selection: Selection, missing: str) -> None:
+    If it `defers`, the result has a `Write` for each leaf that has the rows and is to change.
+    """
+
+    def __init__(self, selection: Selection, missing: str, *, defers: bool = False) -> None:
         self.selection = selection
         self.missing = missing
+        self.defers = defers
         self.value = RowsOrRecord("`value`")
 
+    def put(self, old: Array, new: Array) -> Any:
+        return Write(old, new) if self.defers else _put(old, new, self.selection)
+
     def clear(self, tree: Tree) -> Tree:
-        return _cleared(flatten(tree), self.selection)
+        def cleared(part: Tree, path: Path = ()) -> Tree:
+            return _cleared(flatten(part), self.selection)
+
+        if not self.defers:
+            return cleared(tree)
+        return map_rows(tree, lambda x: Write(backends.as_array(x), _blank(x, ())), cleared)
 
     def names(self, context: Any) -> NameOf:
         return _name_side
@@ -255,7 +285,7 @@ class _Writer(Zip):
                 f"{show(path)} is absent in every row of the tree, so it has no dtype or shape to "
                 "write into. Build the tree with a spec, or join it with bt.cat."
             )
-        inner = backends.to_library_of(inner, valid)
+        inner = backends.to_library_of(inner, old.valid)
         return rewrap(old, self.run([old.values, values], path, inner), valid)
 
     def _ragged(self, old: RaggedNode, new: RaggedNode, path: Path, present: Array | None) -> Tree:
@@ -284,7 +314,9 @@ class _Writer(Zip):
         """The new lists are put after the old ones, and each row then picks its own."""
         rows = len(host_offsets(old, path, "Writing rows of a Packed")) - 1
         new, numbers = numbered(new, path)
-        picks = self._leaf(np.arange(rows), np.asarray(rows + numbers), path, None, is_marker=True)
+        picks = np.arange(rows)
+        numbers = self._fitted(picks, np.asarray(rows + numbers), path, None, is_marker=True)
+        picks = _put(picks, numbers, self.selection)
         if present is not None:
             new = cut_to(new, keep_present(lengths_of(new.offsets), present), path)
         new = trimmed(new)
@@ -298,8 +330,14 @@ class _Writer(Zip):
 
     def _leaf(
         self, old: Any, new: Any, path: Path, present: Array | None, *, is_marker: bool = False
-    ) -> Array:
+    ) -> Any:
         old = backends.as_array(old)
+        return self.put(old, self._fitted(old, new, path, present, is_marker=is_marker))
+
+    def _fitted(
+        self, old: Array, new: Any, path: Path, present: Array | None, *, is_marker: bool
+    ) -> Array:
+        """`new`, checked against the rows picked, in the library and dtype of `old`."""
         item = shape_of(old)[self.selection.rank :]
         picked = (*self.selection.shape(old), *item)
         if shape_of(new) not in (picked, item, ()):
@@ -319,4 +357,4 @@ class _Writer(Zip):
         new = in_one_library([old, new], path, _name_side)[1]
         if present is not None and rank_of(new) >= present.ndim:
             new = keep_present(new, present)  # Padding need not fit the dtype.
-        return _put(old, cast_like(new, old, path), self.selection)
+        return cast_like(new, old, path)

@@ -1,14 +1,16 @@
 """Blank trees to fill, shaped like an example, a spec or a Gymnasium space."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from .. import _backends as backends
 from .._backends import shape_of
 from .._backends.dtypes import Array, Shape
-from .._ops.coerce import as_tree, keeps_type
+from .._nodes.base import Container
+from .._nodes.batch import Batch
+from .._ops.coerce import as_tree
 from .._ops.foreign import names_sparse_leaves, refuse_sparse_arrays
 from .._ops.repad import Lengths, repad
 from .._tree.engine import flatten, map_leaves, places_of
@@ -18,12 +20,18 @@ from .._tree.shapes import as_int, require_row_leaves
 from .collate import collate
 from .spec import Spec, holds_space, is_space, named_parts, open_paths, spec_of_space
 
+Length: TypeAlias = int | Mapping[Any, int | Sequence[int]] | None
+C = TypeVar("C", bound=Container)
 
-@keeps_type
+
+@overload
+def allocate(example: C, size: int, *, length: Length = None) -> C: ...
+@overload
+def allocate(example: Mapping[str, Any], size: int, *, length: Length = None) -> Batch: ...
+@overload
+def allocate(example: Any, size: int, *, length: Length = None) -> Any: ...
 @names_sparse_leaves
-def allocate(
-    example: Any, size: int, *, length: int | Mapping[Any, int | Sequence[int]] | None = None
-) -> Any:
+def allocate(example: Any, size: int, *, length: Length = None) -> Any:
     """`size` blank rows (see `clear`), each shaped like `example`.
 
     Args:

@@ -45,6 +45,7 @@ OPERATIONS = {
     "set_rows 0-d": lambda b: bt.set_rows(b, b.order[0], b[3]),
     "set_rows mask": lambda b: bt.set_rows(b, b.done, b[0]),
     "set_rows some": lambda b: bt.set_rows(b, 0, {"order": 7, "cost": 2.5}, missing="keep"),
+    "set_rows donated": lambda b: bt.set_rows(b[b.order], b.order[:2], b[2:], donate=True),
     "clear": lambda b: (bt.clear(b), bt.clear(b, b.done), bt.clear(b, b.order[:1])),
     "allocate": lambda b: bt.allocate(b[0], 2),
     "where": lambda b: bt.where(b.done, b, b[::-1]),

@@ -1,0 +1,132 @@
+"""Writing rows into the memory of a tree that its owner has given up.
+
+The writes are first only noted, while the usual checks run, and are made once all have passed.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _backends as backends
+from .._backends.dtypes import Array, Shape
+from .._tree.engine import flatten, rebuild
+from .._tree.protocol import Tree
+from .index import Selection
+
+
+class Write:
+    """Stands in a result for the leaf `old`, until `new` is written into it."""
+
+    def __init__(self, old: Array, new: Array) -> None:
+        self.old = old
+        self.new = new
+
+
+def may_reuse_memory(selection: Selection, value: Tree) -> bool:
+    """Not under a tracer, and not beside a gradient, whose graph may have saved any leaf."""
+    if backends.is_compiling() or selection.traced_mask is not None:
+        return False
+    leaves = [*selection.flat.leaves, *selection.parts, *flatten(value).leaves]
+    return not any([backends.of(x).may_need_gradient(x) for x in leaves])
+
+
+def apart_from(tree: Tree, value: Tree) -> Tree:
+    """`value` with a copy of each leaf that a write into `tree` could change."""
+    flat = flatten(value)
+    shared = _share_memory([*flat.leaves, *flatten(tree).leaves])
+    leaves = [backends.of(x).copy(x) if copies else x for x, copies in zip(flat.leaves, shared)]
+    return rebuild(flat, leaves)
+
+
+def written(noted: Tree, selection: Selection) -> Tree:
+    """The tree with each `Write` made. A leaf that cannot safely be overwritten is copied first."""
+    flat = flatten(noted)
+    leaves = [x.old if isinstance(x, Write) else x for x in flat.leaves]
+    parts = [_own(part) for part in selection.parts]
+    on_copies, in_place = [], []
+    for i, (write, is_shared) in enumerate(zip(flat.leaves, _share_memory(leaves))):
+        if isinstance(write, Write):
+            backend = backends.of(write.old)
+            job = (i, backend, _index_for(write.old, parts, selection.rank), write.new)
+            is_free = backend.may_overwrite(write.old, write.new) and not is_shared
+            if is_free and not _overlaps_itself(write.old):
+                in_place.append(job)
+            else:
+                leaves[i] = backend.copy(write.old)
+                on_copies.append(job)
+    for i, backend, index, new in (*on_copies, *in_place):  # Whatever may fail comes first.
+        leaves[i] = backend.overwrite(leaves[i], index, new)
+    return rebuild(flat, leaves)
+
+
+def _own(part: Any) -> Any:
+    """A part of an index that no write can change, though it was a view of the tree."""
+    if isinstance(part, slice):
+        return slice(*map(_own, (part.start, part.stop, part.step)))
+    if part is None or (isinstance(part, np.ndarray) and part.ndim):
+        return None if part is None else part.copy()
+    return operator.index(part)
+
+
+def _index_for(leaf: Array, parts: list[Any], rank: int) -> tuple[Any, ...]:
+    """torch cannot write to a reversed slice, and JAX would compile anew for each slice."""
+    backend, steps = backends.of(leaf), [p.step or 1 for p in parts if isinstance(p, slice)]
+    if steps and (backend is backends.JAX or (backend is backends.TORCH and min(steps) < 0)):
+        return _as_positions(parts, leaf.shape[:rank])
+    return tuple(parts)
+
+
+def _as_positions(parts: list[Any], sizes: Shape) -> tuple[Array, ...]:
+    """The same index as one integer array for each axis, which broadcast to the shape picked."""
+    # NumPy gives arrays and ints one block of axes: in their place if adjacent, or else first.
+    at = [i for i, part in enumerate(parts) if part is not None and not isinstance(part, slice)]
+    block = np.broadcast_shapes(*[np.shape(parts[i]) for i in at])
+    first = at[0] if at and at[-1] - at[0] < len(at) else 0
+    rank = len(parts) - len(at) + len(block)
+    others = iter([*range(first), *range(first + len(block), rank)])
+    positions: list[Array] = []
+    for i, part in enumerate(parts):
+        last = first + len(block) - 1 if i in at else next(others)
+        if isinstance(part, slice):
+            part = np.arange(*part.indices(sizes[len(positions)]))
+        if part is not None:
+            positions.append(np.reshape(part, (*np.shape(part), *[1] * (rank - 1 - last))))
+    return tuple(positions)
+
+
+def _share_memory(leaves: Sequence[Any]) -> list[bool]:
+    """For each leaf, whether the addresses that it spans meet those of another."""
+    spans = sorted([(*_span(x), i) for i, x in enumerate(leaves) if _has_memory(x)])
+    shared, reach, furthest = [False] * len(leaves), 0, 0
+    for start, end, i in spans:
+        if start < reach:
+            shared[i] = shared[furthest] = True
+        if end > reach:
+            reach, furthest = end, i
+    return shared
+
+
+def _has_memory(leaf: Any) -> bool:
+    is_array = isinstance(leaf, (np.ndarray, np.void)) or backends.of(leaf) is not backends.NUMPY
+    return is_array and 0 not in leaf.shape
+
+
+def _span(leaf: Array) -> tuple[int, int]:
+    address, axes = backends.of(leaf).layout(leaf)
+    moves = [(size - 1) * step for size, step in axes]
+    back = sum([move for move in moves if move < 0])
+    return address + back, address + sum(moves) - back + leaf.itemsize
+
+
+def _overlaps_itself(leaf: Array) -> bool:
+    """Whether two places may have one address, as in a broadcast or a sliding window."""
+    if 0 in leaf.shape:
+        return True  # It has no address to tell it from another leaf by, and costs nothing to copy.
+    extent = leaf.itemsize
+    for step, size in sorted([(abs(step), n) for n, step in backends.of(leaf).layout(leaf)[1]]):
+        if size > 1 and step < extent:
+            return True
+        extent += (size - 1) * step
+    return False
