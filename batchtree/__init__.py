@@ -2,8 +2,10 @@
 
 from sys import modules as _modules
 
-from . import distributed, lists
+from . import distributed, lists, replay
 from ._arrow import from_arrow, to_arrow
+from ._datasets.dataset import Dataset
+from ._datasets.write import save_dataset
 from ._describe import describe
 from ._files import load, save
 from ._hooks import install as _install_hooks
@@ -32,6 +34,7 @@ from ._ops.reduce import isnull, reduce
 from ._ops.repad import repad, to_packed
 from ._ops.split import chunk, shuffle, split, unstack
 from ._ops.where import where
+from ._ops.windows import windows
 from ._ops.write import clear, set_rows
 from ._records.allocate import allocate
 from ._records.collate import collate, collate_columns
@@ -41,6 +44,7 @@ from ._transforms import at, compose, pipe
 
 __all__ = [
     "Batch",
+    "Dataset",
     "Masked",
     "MissingFieldWarning",
     "Packed",
@@ -83,8 +87,10 @@ __all__ = [
     "register",
     "rename",
     "repad",
+    "replay",
     "reshape",
     "save",
+    "save_dataset",
     "segment",
     "select",
     "set_rows",
@@ -110,6 +116,7 @@ __all__ = [
     "unstack",
     "update",
     "where",
+    "windows",
 ]
 
 # A pickled pipeline then names `batchtree.collate`, and outlives any move of the private modules.

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import compiled, corpus, files, lists, operations, peers, scaling
+from . import compiled, corpus, datasets, files, lists, operations, peers, scaling
 
 SECTIONS = {
     "peers": peers.run,
@@ -19,9 +19,11 @@ SECTIONS = {
     "compiled": compiled.run,
     "corpus": corpus.run,
     "files": files.run,
+    "minibatches": datasets.minibatches,
+    "datasets": datasets.run,
     "import": scaling.import_time,
 }
-PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward")
+PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward", "datasets")
 
 
 def main():
