@@ -9,6 +9,14 @@ import torch
 
 from . import compiled, corpus, datasets, files, lists, operations, peers, scaling
 
+
+def replay():
+    # Imported here, and run last, so that its many peers do not weigh on the other sections.
+    from .replay import run
+
+    run()
+
+
 SECTIONS = {
     "peers": peers.run,
     "operations": operations.run,
@@ -22,8 +30,10 @@ SECTIONS = {
     "minibatches": datasets.minibatches,
     "datasets": datasets.run,
     "import": scaling.import_time,
+    "replay": replay,
 }
 PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward", "datasets")
+PACKAGES += ("cpprb", "torchrl", "flashbax", "stable-baselines3")
 
 
 def main():
