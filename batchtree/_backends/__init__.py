@@ -166,13 +166,16 @@ def of(leaf: Any) -> Backend:
     return NUMPY
 
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
+
+
 def is_array(leaf: Any) -> bool:
-    return of(leaf) is not NUMPY or isinstance(leaf, (np.ndarray, np.generic))
+    return type(leaf) is np.ndarray or of(leaf) is not NUMPY or isinstance(leaf, _NUMPY_TYPES)
 
 
 def as_array(leaf: Any) -> Array:
     """An array as it is; a number, string or other object as a 0-d NumPy array."""
-    if of(leaf) is not NUMPY or isinstance(leaf, np.ndarray):
+    if type(leaf) is np.ndarray or of(leaf) is not NUMPY or isinstance(leaf, np.ndarray):
         return leaf
     if isinstance(leaf, (np.generic, *PYTHON_NUMBERS)):
         return np.asarray(leaf)
@@ -193,7 +196,9 @@ def rank_of(leaf: Any) -> int:
 
 
 def dtype_name(leaf: Any) -> str:
-    return of(leaf).dtype_name(leaf if is_array(leaf) else as_array(leaf))
+    backend = of(leaf)
+    is_bare = backend is NUMPY and not isinstance(leaf, _NUMPY_TYPES)
+    return backend.dtype_name(as_array(leaf) if is_bare else leaf)
 
 
 def location(leaf: Array) -> Any:
@@ -202,12 +207,12 @@ def location(leaf: Array) -> Any:
 
 
 def is_traced(leaf: Any) -> bool:
-    return is_compiling() or of(leaf).is_traced(leaf)
+    return is_compiling() or (type(leaf) is not np.ndarray and of(leaf).is_traced(leaf))
 
 
 def host(leaf: Any) -> Array:
     """The values of a concrete leaf as a NumPy array."""
-    return of(leaf).to_numpy(as_array(leaf))
+    return leaf if type(leaf) is np.ndarray else of(leaf).to_numpy(as_array(leaf))
 
 
 def to_library_of(x: Any, leaf: Any) -> Array:

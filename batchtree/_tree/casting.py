@@ -87,8 +87,8 @@ def cast_exactly(x: Array, name: str, path: Path, fix: str, name_of: NameOf | No
 def on_host(x: Any) -> Array:
     """The values of a concrete leaf, in a dtype of NumPy's own where they are floats."""
     x = backends.host(x)
-    is_foreign_float = x.dtype.name in dtypes.FORMATS and x.dtype.name not in dtypes.NATIVE
-    return x.astype(np.float32) if is_foreign_float else x
+    name = backends.NUMPY.dtype_name(x)
+    return x.astype(np.float32) if name in dtypes.FORMATS and name not in dtypes.NATIVE else x
 
 
 def _out_of_range(x: Array, name: str) -> Array:

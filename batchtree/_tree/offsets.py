@@ -70,15 +70,19 @@ def steps_of(offsets: Array, owners: Array) -> Array:
 
 
 def is_worth_copying(values: Any, offsets: Array) -> bool:
-    """Whether these are long lists of plain NumPy values, which are padded quickest one by one."""
+    """Whether these are long lists of plain NumPy values, which are moved quickest one by one."""
     is_plain = type(values) is np.ndarray and values.size > 0 and not values.dtype.hasobject
     return is_plain and bool(0 < (len(offsets) - 1) * _WORTH_SLICING <= offsets[-1])
 
 
+def _bytes_of(x: Array) -> memoryview:
+    """Slices of bytes cost half of what NumPy's do."""
+    return x.ravel().view(np.uint8).data  # type: ignore[no-any-return]
+
+
 def copy_into_rows(values: Array, offsets: Array, out: Array) -> None:
-    """Put each list at the start of its row. Slices of bytes cost half of what NumPy's do."""
-    source = np.ascontiguousarray(values[: offsets[-1]]).reshape(-1).view(np.uint8).data
-    target = out.reshape(-1).view(np.uint8).data
+    """Put each list at the start of its row."""
+    source, target = _bytes_of(values[: offsets[-1]]), _bytes_of(out)
     bounds = (offsets.astype(np.int64, copy=False) * out.strides[1]).tolist()
     for at, start, stop in zip(range(0, out.nbytes, out.strides[0]), bounds, bounds[1:]):
         target[at : at + stop - start] = source[start:stop]
@@ -101,9 +105,13 @@ class Spans:
 
     def of(self, leaf: Array) -> Array:
         """A copy of these rows of a leaf."""
-        backend = backends.of(leaf)
-        is_long = 0 < len(self._lengths) * _WORTH_SLICING <= self.offsets[-1]
-        if is_long and backend is backends.NUMPY:
-            bounds = zip(self._starts.tolist(), (self._starts + self._lengths).tolist())
-            return np.concatenate([leaf[start:stop] for start, stop in bounds], dtype=leaf.dtype)
-        return backend.index(leaf, (backends.to_library_of(self.positions(), leaf),))
+        if not is_worth_copying(leaf, self.offsets):
+            return backends.of(leaf).index(leaf, (backends.to_library_of(self.positions(), leaf),))
+        starts, stops = self._starts, self._starts + self._lengths
+        if not leaf.flags.c_contiguous:  # Its bytes would be a copy of every row.
+            pieces = [leaf[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
+            return np.concatenate(pieces, dtype=leaf.dtype)
+        source, step = _bytes_of(leaf), leaf[:1].nbytes
+        bounds = zip((starts * step).tolist(), (stops * step).tolist())
+        joined = bytearray().join([source[start:stop] for start, stop in bounds])
+        return np.frombuffer(joined, leaf.dtype).reshape(-1, *leaf.shape[1:])

@@ -130,13 +130,20 @@ class HostRing:
         weight = np.ones(n, np.float32) if weight is None else weight
         if self.like is None:
             return Drawn([leaf.take(rows, 0) for leaf in self.leaves], valid, ids, weight)
-        leaves = [self._handed_out(_taken(leaf, rows)) for leaf in self.leaves]
-        valid = None if valid is None else self._handed_out(valid)
-        return Drawn(leaves, valid, self._handed_out(ids), self._handed_out(weight))
+        extras = [ids, weight] if valid is None else [ids, weight, valid]
+        ids, weight, *marker = self._handed_out(extras)
+        return Drawn(self._handed_out(self._at(rows)), marker[0] if marker else None, ids, weight)
 
-    def _handed_out(self, x: Array) -> Array:
-        is_converted = self.like is not None and type(x) is np.ndarray and is_numeric(x)
-        return backends.to_library_of(x, self.like) if is_converted else x
+    def _at(self, rows: Array) -> list[Array]:
+        return [_taken(leaf, rows) for leaf in self.leaves]
+
+    def _handed_out(self, arrays: list[Array]) -> list[Array]:
+        """In the buffer's own library, and on its device."""
+        like = self.like
+        if like is None:
+            return arrays
+        shared = backends.TORCH.share_all(arrays) if self.is_numpy and like.is_cpu else None
+        return shared or [backends.to_library_of(x, like) if is_numeric(x) else x for x in arrays]
 
     def prioritize(self, ids: Any, priorities: Any) -> "HostRing":
         capacity = self.layout.settings.capacity
@@ -160,16 +167,14 @@ class HostRing:
         return self
 
     def rows(self, positions: Array) -> Tree:
-        return rebuild(
-            self.layout.flat, [self._handed_out(_taken(x, positions)) for x in self.leaves]
-        )
+        return rebuild(self.layout.flat, self._handed_out(self._at(positions)))
 
     def state(self) -> State:
         settings, priorities = self.layout.settings, None
         if settings.prioritized:
             self._weigh_new_rows()
             priorities = self.levels[0][: self.size]
-        rows = rebuild(self.layout.flat, [self._handed_out(x[: self.size]) for x in self.leaves])
+        rows = rebuild(self.layout.flat, self._handed_out([x[: self.size] for x in self.leaves]))
         return State(settings, rows, self.written, priorities, self.top)
 
 

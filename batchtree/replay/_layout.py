@@ -12,6 +12,8 @@ from .._records.spec import spec_of
 from .._tree.engine import Flat, flatten, places_of, raw_flatten
 from .._tree.protocol import Path, Tree
 
+_NARROWING = np.dtype(np.float64), np.dtype(np.float32)
+
 
 class Settings(NamedTuple):
     """The arguments of `create` that a buffer keeps."""
@@ -119,12 +121,12 @@ def _number_ranges(dtype: Any) -> dict[type, tuple[float, float] | None]:
     return ranges
 
 
+@np.errstate(over="raise", under="ignore")
 def _quickly_cast(x: Any, dtype: Any) -> Array | None:
     """NumPy's float64 as float32, which is what vector environments give for rewards."""
-    if type(x) is not np.ndarray or x.dtype != np.float64 or dtype != np.float32:
+    if type(x) is not np.ndarray or (x.dtype, dtype) != _NARROWING:
         return None
     try:
-        with np.errstate(over="raise", under="ignore"):
-            return x.astype(dtype)
+        return x.astype(dtype)
     except FloatingPointError:
         return None

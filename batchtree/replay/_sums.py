@@ -12,6 +12,9 @@ from .. import _backends as backends
 from .._backends.dtypes import Array
 
 FAN = 32
+_RUNNING_SUMS = np.tri(FAN).T.copy()
+_BELOW_ANY_ROUNDING = 1 - 2 * FAN * np.finfo(np.float64).eps
+_SMALLEST = np.finfo(np.float64).smallest_subnormal
 
 
 class Gap(NamedTuple):
@@ -101,15 +104,15 @@ def draw(levels: list[Array], uniforms: Array, gap: Gap | None) -> tuple[Array, 
 
 def _choose(masses: Array, uniforms: Array) -> Array:
     """For each number, a place in its row of masses, or in the only row. Never one of mass 0."""
-    ends = masses.cumsum(1)
+    if type(masses) is np.ndarray and len(masses) == 1:
+        ends = masses[0].cumsum()
+        return ends.searchsorted(np.maximum((1 - uniforms) * ends[-1], _SMALLEST)) % len(ends)
+    # These add in any order, so a running sum may rise by a rounding at a mass of 0.
+    has_mass = masses > 0
     if type(masses) is np.ndarray:
-        targets = np.maximum((1 - uniforms) * ends[:, -1], _SMALLEST)
-        if len(masses) == 1:
-            return ends[0].searchsorted(targets) % masses.shape[1]
-        return (ends >= targets[:, None]).argmax(1)
-    # JAX adds in any order, so a running sum may rise by a rounding at a mass of 0.
-    ends = ends * (masses > 0)
-    return ((ends >= ((1 - uniforms) * ends.max(1))[:, None]) & (masses > 0)).argmax(1)
-
-
-_SMALLEST = np.finfo(np.float64).smallest_subnormal
+        ends = masses @ _RUNNING_SUMS  # Three times as fast as cumsum.
+        targets = uniforms * ends[:, -1] * _BELOW_ANY_ROUNDING
+    else:
+        ends = masses.cumsum(1) * has_mass
+        targets = (1 - uniforms) * ends.max(1)
+    return ((ends >= targets[:, None]) & has_mass).argmax(1)
