@@ -69,6 +69,14 @@ class Zone(datetime.tzinfo):
         return None
 
 
+class Coin(bt.TypedBatch):
+    probs: torch.Tensor
+
+    def build(self):
+        return torch.distributions.Bernoulli(self.probs)
+
+
+COINS = Coin(probs=torch.tensor([0.25, 0.5]))
 MOMENT = datetime.datetime(2020, 1, 1, 1, tzinfo=Zone())
 
 
@@ -159,6 +167,12 @@ def as_floats(tree):
 
 # fmt: off
 TABLE = [
+    advice(
+        "Keep its parameters in a bt.TypedBatch, with a method that builds it",
+        lambda: Batch(policy=COINS.build())[1:],
+        lambda: Batch(policy=COINS)[1:].policy.build().mean,
+        [0.5],
+    ),
     *INPUT_TABLE,
     # Nodes.
     advice("bt.update(tree, x=...)", lambda: setattr(PAIR, "x", [3, 4]),

@@ -12,7 +12,7 @@ from .._ops.coerce import as_tree
 from .._records.hints import as_hints
 from .._tree.engine import flatten, placed_leaves, rebuild
 from .._tree.paths import PathLike, show
-from .._tree.protocol import BatchNode, Path, Tree
+from .._tree.protocol import Path, Tree, has_named_fields
 from .._tree.shapes import length_of
 from .._tree.slots import Slots, place_leaves
 from .._tree.tracing import breaks_graph, concrete
@@ -44,7 +44,7 @@ def to_arrow(tree: Any) -> Any:
     count = length_of(flat)
     if flat.leaves:
         tree = rebuild(flat, [_on_host(leaf, place.path) for place, leaf in placed_leaves(tree)])
-    if isinstance(tree, BatchNode):
+    if has_named_fields(tree):
         arrays, fields = write_fields(tree, count, ())
     else:
         array, tags = write_column(tree, count, ())

@@ -1,5 +1,6 @@
 """Arrow columns as trees whose leaves are yet to be placed."""
 
+import json
 import math
 from collections import Counter
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from .._backends.dtypes import Array, Shape
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
 from .._records.hints import NO_HINTS, Hints
+from .._tree.classes import rebuilt
 from .._tree.kinds import MASKED
 from .._tree.namedtuples import named_tuple
 from .._tree.paths import show
@@ -156,7 +158,13 @@ def read_fields(fields: list[Any], columns: list[Column], tags: Tags, site: Site
         )
         for key, field, column in zip(keys, fields, columns)
     }
-    return _container(children, tags, site.path)
+    owner = tags_of(fields[0]).get(tag.FIELD_OF) if fields else None
+    if owner is None or _is_tuple(names, tags):
+        return _container(children, tags, site.path)
+    try:
+        return rebuilt(json.loads(owner), children)
+    except (ValueError, RecursionError) as error:
+        raise tag.bad_tag(tag.FIELD_OF, owner, (*site.path, names[0])) from error
 
 
 def _is_tuple(names: list[str], tags: Tags) -> bool:

@@ -26,6 +26,8 @@ DTYPE = "dtype"
 STATIC = "static"
 #: A namedtuple's class, as "module:qualified.name".
 NAMEDTUPLE = "namedtuple"
+#: The registered class that the column is a field of, as JSON. The root has no field of its own.
+FIELD_OF = "field_of"
 #: One of the four words below.
 NODE = "node"
 NONE, EMPTY, TUPLE, BOX = "none", "empty", "tuple", "box"

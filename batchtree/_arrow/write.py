@@ -1,11 +1,13 @@
 """Trees of NumPy arrays as Arrow arrays."""
 
+import json
 from typing import Any
 
 import numpy as np
 
 from .._backends.dtypes import Array
 from .._ops.index import present_items
+from .._tree.classes import described
 from .._tree.engine import map_leaves
 from .._tree.kinds import host_marker
 from .._tree.namedtuples import class_name
@@ -16,6 +18,7 @@ from .._tree.protocol import (
     WrapperNode,
     children_of,
     field_names,
+    is_instance,
     is_leaf,
     kind_of,
 )
@@ -50,11 +53,12 @@ def write_column(tree: Tree, count: int, path: Path) -> tuple[Any, Tags]:
 def write_fields(tree: Tree, count: int, path: Path) -> tuple[list[Any], list[Any]]:
     """The arrays and fields for the children of a Batch or tuple."""
     arrays, fields = [], []
+    owner = {tag.FIELD_OF: json.dumps(described(tree))} if is_instance(tree) else {}
     for key, child in (children_of(tree) or {}).items():
         array, tags = write_column(child, count, (*path, key))
         name = tree._fields[key] if field_names(tree) is not None else str(key)
         arrays.append(array)
-        fields.append(tagged_field(name, array.type, tags))
+        fields.append(tagged_field(name, array.type, {**tags, **owner}))
     return arrays, fields
 
 

@@ -7,7 +7,15 @@ from itertools import islice
 from typing import Any
 
 from .._backends.dtypes import Shape
-from .._tree.protocol import PUBLIC, BatchNode, StaticNode, Tree, WrapperNode
+from .._tree.protocol import (
+    PUBLIC,
+    BatchNode,
+    StaticNode,
+    Tree,
+    WrapperNode,
+    children_of,
+    is_instance,
+)
 from .._tree.tracing import breaks_graph
 from .sampling import (
     ABSENT,
@@ -112,12 +120,12 @@ def _children(tree: Tree) -> tuple[int, Iterator[tuple[str, Tree]]]:
         tree = tree.values
     if isinstance(tree, (tuple, list)):
         return len(tree), zip(map(key_text, getattr(tree, "_fields", range(len(tree)))), tree)
-    fields = tree if isinstance(tree, dict) else tree.__dict__
+    fields = tree if isinstance(tree, dict) else children_of(tree) or {}
     return len(fields), zip(map(key_text, fields), fields.values())
 
 
 def _is_group(tree: Tree) -> bool:
-    return isinstance(tree, (BatchNode, tuple, list, dict))
+    return isinstance(tree, (BatchNode, tuple, list, dict)) or is_instance(tree)
 
 
 def _class_name(tree: Tree) -> str:

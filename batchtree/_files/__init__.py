@@ -65,8 +65,8 @@ def load(path: str | os.PathLike[str], *, mmap: bool = True, verify: bool = Fals
     """Open a file that `save` wrote.
 
     Leaves come back in the library that they were saved from, on the CPU. Writing into one never
-    changes the file. No code that the file names is imported or run: a `TypedBatch` subclass or a
-    namedtuple keeps its class only if the program has already defined it.
+    changes the file. No code that the file names is imported or run: a `TypedBatch` subclass, a
+    namedtuple or a registered dataclass keeps its class only if the program already has it.
 
     Args:
         path: The file.

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _backends as backends
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
+from .._tree.classes import described, rebuilt, registration_of
 from .._tree.kinds import MASKED, RAGGED, Kind, fault_in, unsupported
 from .._tree.namedtuples import class_name
 from .._tree.packed import PACKED
@@ -14,11 +15,12 @@ from .._tree.paths import dotted, show
 from .._tree.protocol import (
     MAX_DEPTH,
     PUBLIC,
-    BatchNode,
     Path,
     StaticNode,
     Tree,
     WrapperNode,
+    children_of,
+    has_named_fields,
     kind_of,
     make_batch,
 )
@@ -40,11 +42,14 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
     """
     if len(route) > MAX_DEPTH:
         raise too_deep(path)
-    if isinstance(tree, BatchNode):
+    if has_named_fields(tree):
         fields = [
             [encode_text(key), encode_tree(child, writer, (*path, key), (*route, key))]
-            for key, child in tree.__dict__.items()
+            for key, child in (children_of(tree) or {}).items()
         ]
+        if registration_of(tree) is not None:
+            writer.require_version(2)
+            return {"type": "dataclass", **described(tree), "fields": fields}
         named = {} if type(tree) is PUBLIC["Batch"] else {"class": class_name(type(tree))}
         return {"type": "batch", **named, "fields": fields}
     if isinstance(tree, WrapperNode):
@@ -124,6 +129,12 @@ class Decoder:
             return self.objects(entry, path)
         if kind == "batch":
             return self._batch(entry, path, depth)
+        if kind == "dataclass":
+            fields = self._fields(entry, path, depth)
+            try:
+                return rebuilt(entry, fields)
+            except ValueError as error:
+                raise damaged(f"in {show(path)}, {error}") from None
         if kind == "buffer":
             return self.buffer(entry, path, depth)
         if kind in _WRAPPERS:
@@ -144,6 +155,11 @@ class Decoder:
         return None
 
     def _batch(self, entry: Entry, path: Path, depth: int) -> Tree:
+        fields = self._fields(entry, path, depth)
+        cls = batch_class(read(entry, "class", str)) if "class" in entry else None
+        return make_batch(fields, cls)
+
+    def _fields(self, entry: Entry, path: Path, depth: int) -> dict[str, Tree]:
         fields: dict[str, Tree] = {}
         for pair in read(entry, "fields", list):
             if type(pair) is not list or len(pair) != 2:
@@ -152,5 +168,4 @@ class Decoder:
             if key in fields:
                 raise damaged(f"{show((*path, key))} is there twice")
             fields[key] = self.tree(pair[1], (*path, key), depth + 1)
-        cls = batch_class(read(entry, "class", str)) if "class" in entry else None
-        return make_batch(fields, cls)
+        return fields

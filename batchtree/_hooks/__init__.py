@@ -10,11 +10,13 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from .. import _backends as backends
+from .classes import register_class
 
 Callback = Callable[[str], None]
+T = TypeVar("T")
 
 
 _LIBRARIES = ("torch", "jax")
@@ -34,21 +36,38 @@ def _connect(library: str) -> None:
         )
 
 
-def register() -> None:
-    """Register the nodes with whichever of torch and JAX are imported. Calling it again is safe.
+@overload
+def register(cls: None = None) -> None: ...
+@overload
+def register(cls: type[T]) -> type[T]: ...
+def register(cls: Any = None) -> Any:
+    """Make a dataclass a node that keeps its type, and return it. Calling it again is safe.
 
-    This happens by itself when either is imported, before or after batchtree. Call it only if an
-    import system that bypasses `sys.meta_path` has loaded them.
+    The class becomes a pytree in torch and JAX, unless they know it already. Fields that JAX or
+    Flax mark as static stay static. Results are made without `__init__` and `__post_init__`. As a
+    decorator, it goes above all others.
+
+    With no class, it registers the nodes with whichever of torch and JAX are imported. That happens
+    by itself, unless an import system that bypasses `sys.meta_path` has loaded them.
+
+    Raises:
+        TypeError: If `cls` is not a dataclass, or is also a dict, a list or a tensorclass.
 
     Examples:
-        >>> import jax
-        >>> bt.register()
-        >>> jax.tree.leaves(bt.Batch(x=[1]))
-        [array([1])]
+        >>> from dataclasses import dataclass
+        >>> @bt.register
+        ... @dataclass(frozen=True)
+        ... class State:
+        ...     t: np.ndarray
+        >>> bt.where(np.array([False, True]), State(t=0), State(t=np.array([5, 6])))
+        State(t=array([5, 0]))
     """
+    if cls is not None:
+        register_class(cls)
     for library in _LIBRARIES:
         if sys.modules.get(library) is not None:
             _connect(library)
+    return cls
 
 
 def install() -> None:

@@ -14,7 +14,8 @@ from .._nodes.base import Frozen, pickled
 from .._ops.convert import to_torch
 from .._ops.join import stack
 from .._ops.split import LazyRows, gathered
-from .._tree.engine import add_registrar, node_functions
+from .._tree.classes import RegisteredClass
+from .._tree.engine import add_dataclass_registrar, add_registrar, node_functions
 from .._tree.protocol import BatchNode, Node, StaticNode, static_key, static_value
 
 
@@ -42,6 +43,25 @@ def _register(cls: type[Node]) -> None:
     )
     torch.serialization.add_safe_globals([cls])
     ForkingPickler.register(cls, _reduce_for_another_process)
+
+
+def _register_dataclass(own: RegisteredClass) -> None:
+    def flatten_with_keys(instance: Any) -> tuple[list[Any], Any]:
+        children, metadata = own.flatten(instance)
+        return list(zip(map(pytree.GetAttrKey, own.data), children)), metadata
+
+    if own.cls not in pytree.SUPPORTED_NODES:
+        pytree.register_pytree_node(
+            own.cls,
+            lambda instance: own.flatten(instance),
+            lambda children, metadata: own.unflatten(metadata, children),
+            serialized_type_name=f"{own.cls.__module__}.{own.cls.__qualname__}",
+            to_dumpable_context=lambda keys: [_dump_static(key) for key in keys],
+            from_dumpable_context=lambda texts: tuple(map(_load_static, texts)),
+            flatten_with_keys_fn=flatten_with_keys,
+        )
+    torch.serialization.add_safe_globals([own.cls])
+    default_collate_fn_map.setdefault(own.cls, _collate)
 
 
 def _reduce_for_another_process(node: Node) -> Any:
@@ -74,5 +94,6 @@ def _collate(rows: list[Node], *, collate_fn_map: Any = None) -> Any:
 
 
 add_registrar(_register)
+add_dataclass_registrar(_register_dataclass)
 pytree.register_pytree_node(LazyRows, lambda rows: (list(rows), None), lambda rows, _: list(rows))
 default_collate_fn_map[Node] = _collate

@@ -16,7 +16,7 @@ from .._ops.compare import are_equal
 from .._ops.convert import move_tree, pin_tree
 from .._ops.index import is_path, iterate_rows, read_path, select_rows
 from .._ops.split import rows_at
-from .._tree.engine import add_class, flatten
+from .._tree.engine import add_class, flatten, map_leaves
 from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import (
     BatchNode,
@@ -24,6 +24,7 @@ from .._tree.protocol import (
     StaticNode,
     WrapperNode,
     field_names,
+    is_instance,
     kind_of,
     make_node,
     make_tuple,
@@ -90,6 +91,8 @@ def pickled(node: Node, prepare: Callable[[Any], Any]) -> tuple[Any, ...]:
     def prepared(child: Any) -> Any:
         if type(child) is tuple or field_names(child) is not None:
             return make_tuple(type(child), [prepared(item) for item in child])
+        if is_instance(child):
+            return map_leaves(prepared, child)
         return prepare(child) if backends.of(child) is backends.TORCH else child
 
     state = dict(node.__dict__)
@@ -216,7 +219,7 @@ class Container(Frozen, abstract=True):
         )
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, (Container, dict)):
+        if not (isinstance(other, (Container, dict)) or is_instance(other)):
             return NotImplemented
         return are_equal(self, as_tree(other))
 

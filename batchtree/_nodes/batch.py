@@ -109,7 +109,7 @@ def given_fields(data: Any, fields: dict[str, Any]) -> Mapping[Any, Any]:
         return fields
     own = data if type(data) is dict else fields_of(data)
     if own is None:
-        own = read_by_keys(data) if has_keys(data) else _stacked(data).__dict__
+        own = read_by_keys(data) if has_keys(data) else fields_of(_stacked(data)) or {}
     return {**own, **fields} if fields else own
 
 

@@ -238,6 +238,9 @@ class Static(Frozen, StaticNode):
         return f"Static({_BOUNDED.repr(self.value)})"
 
 
+PUBLIC["Static"] = Static
+
+
 def _is_hashable(value: Any) -> bool:
     if isinstance(value, tuple):
         return all([_is_hashable(item) for item in value])

@@ -26,7 +26,7 @@ from .._tree.casting import (
 from .._tree.engine import flatten
 from .._tree.padding import broadcastable, keep_present
 from .._tree.paths import show
-from .._tree.protocol import Node, Path, Tree, WrapperNode, kind_of, marker_of, rewrap
+from .._tree.protocol import Node, Path, Tree, WrapperNode, is_instance, kind_of, marker_of, rewrap
 from .._tree.tracing import warn
 from .._tree.walks import RowsOrRecord, map_tree
 from .coerce import as_tree
@@ -103,7 +103,9 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
         if type(scalar) is bool and paired.present is not None and symbol not in ("==", "!="):
             warn(f"One side of `{symbol}` is the single value {scalar}. {ONE_BOOL}")
         sides = [paired.operands[0], [scalar] * len(paired.operands[0])][:: 1 if scalar_at else -1]
-    elif all([isinstance(x, (Node, dict)) or backends.is_array(x) for x in (a, b)]):
+    elif all(
+        [isinstance(x, (Node, dict)) or backends.is_array(x) or is_instance(x) for x in (a, b)]
+    ):
         paired = Paired([as_tree(a), as_tree(b)])
         sides = paired.operands
         _check_shapes(paired)

@@ -27,6 +27,7 @@ from .._tree.paths import show
 from .._tree.protocol import (
     MAX_DEPTH,
     PUBLIC,
+    REGISTERED,
     BatchNode,
     Node,
     Path,
@@ -34,6 +35,7 @@ from .._tree.protocol import (
     in_words,
     is_leaf,
     make_tuple,
+    with_children,
 )
 from .foreign import (
     fields_of,
@@ -170,7 +172,11 @@ def coerce(value: Any, path: Path, depth: int, parts: list[Any]) -> Tree:
             return make_tuple(type(value) if is_named else tuple, items)
         fields = fields_of(value, path)
         if fields is not None:
-            return _new_batch(fields, path, depth, parts)
+            batch = _new_batch(fields, path, depth, parts)
+            if type(value) not in REGISTERED:
+                return batch
+            REGISTERED[type(value)].require_rebuildable(value, path)
+            return with_children(value, batch.__dict__)
         value = _as_data(value, path, depth)
     parts.append(value)
     return value

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
+from .._tree.classes import registration_of
 from .._tree.engine import flatten, places_of, shapes_of
 from .._tree.kinds import MaskedNode, RaggedNode, max_len, require_same_lengths, resized_values
 from .._tree.offsets import lengths_of
@@ -24,12 +25,16 @@ from .._tree.paths import (
     unwrapped,
 )
 from .._tree.protocol import (
+    PUBLIC,
+    REGISTERED,
     BatchNode,
     Key,
     Path,
+    StaticNode,
     Tree,
     WrapperNode,
     children_of,
+    has_named_fields,
     in_words,
     is_keyless,
     is_leaf,
@@ -94,7 +99,7 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     )
     for path, value in [*given.items(), *fields.items()]:
         keys = edits.keys_for(path)
-        value = as_tree(value, keys)
+        value = as_tree(_static_if_due(tree, keys, value), keys)
         if rows is not None and not is_under(keys[:-1], packed):  # A Packed checks its own.
             _require_rows(value, rows, keys)
         edits.pending[keys] = value
@@ -102,6 +107,14 @@ def update(b: Any, data: Any = None, /, **fields: Any) -> Any:
     if not flat.leaves:
         require_equal_lengths(tree, [tree], "Give every field the same rows, or use bt.merge.")
     return tree
+
+
+def _static_if_due(tree: Tree, keys: Path, value: Any) -> Any:
+    """A bare value for a registered class's static field, as a Static."""
+    if not REGISTERED or not keys or find(tree, keys) is None or isinstance(value, StaticNode):
+        return value
+    own = registration_of(unwrapped(read_keys(tree, keys[:-1])))
+    return PUBLIC["Static"](value) if own is not None and keys[-1] in own.static else value
 
 
 def _are_columns_of(batch: BatchNode, fields: dict[str, Any]) -> bool:
@@ -203,7 +216,7 @@ def rename(b: Any, mapping: Mapping[Any, PathLike]) -> Any:
     tree = edits.applied()
     # A swap passes through a state without the declared fields, which loses the class.
     has_lost_class = isinstance(tree, BatchNode) and type(tree) is not type(source)
-    return make_batch(tree.__dict__, type(source)) if has_lost_class else tree
+    return with_children(source, tree.__dict__) if has_lost_class else tree
 
 
 def _taken_part(tree: Tree, target: Path) -> Path | None:
@@ -527,4 +540,4 @@ def _merged(old: Tree, new: Tree, *, in_tuple: bool = False) -> Tree:
 def _both_have_fields(a: Tree, b: Tree) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b)
-    return isinstance(a, BatchNode) and isinstance(b, BatchNode)
+    return has_named_fields(a) and has_named_fields(b)

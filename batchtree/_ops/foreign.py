@@ -16,7 +16,7 @@ from .._backends.dtypes import Array
 from .._tree.casting import same_values
 from .._tree.engine import Flat, flatten, places_of, traits_of
 from .._tree.paths import show, show_all
-from .._tree.protocol import BatchNode, Node, Path, in_words
+from .._tree.protocol import REGISTERED, BatchNode, Node, Path, in_words, is_instance
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,6 +41,8 @@ def fields_of(value: Any, path: Path = ()) -> Mapping[Any, Any] | None:
         return None
     if isinstance(value, BatchNode):
         return value.__dict__
+    if type(value) in REGISTERED:
+        return REGISTERED[type(value)].fields(value)
     if _is_from_tensordict(value):
         return _tensordict_fields(value, path)
     if isinstance(value, Mapping):
@@ -202,7 +204,7 @@ def names_sparse_leaves(fn: Callable[P, R]) -> Callable[P, R]:
             return fn(*args, **kwargs)
         except (RuntimeError, IndexError, TypeError):
             for tree in () if backends.is_compiling() else (*args, *kwargs.values()):
-                if isinstance(tree, (Node, dict)) or backends.is_array(tree):
+                if isinstance(tree, (Node, dict)) or is_instance(tree) or backends.is_array(tree):
                     refuse_sparse(flatten(tree))
             raise
 

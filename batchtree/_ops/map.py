@@ -31,6 +31,7 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     children_of,
+    is_constant,
     is_leaf,
     kind_of,
     marker_of,
@@ -284,10 +285,11 @@ class _Pairing(Zip):
 
 
 def in_each_field(value: Tree, model: Tree) -> Tree:
-    """A leaf in every field of the container `model`. Any other tree stays as it is."""
+    """A leaf in every field of the container `model` that has data. Any other tree stays."""
     if not is_leaf(value):
         return value
-    return with_children(model, dict.fromkeys(children_of(model) or {}, value))
+    fields = (children_of(model) or {}).items()
+    return with_children(model, {key: x if is_constant(x) else value for key, x in fields})
 
 
 def with_one_batch_shape(nodes: list[WrapperNode], path: Path) -> list[Any]:

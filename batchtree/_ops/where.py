@@ -41,7 +41,7 @@ from .._tree.protocol import (
     rewrap,
     with_children,
 )
-from .._tree.shapes import require_row_leaves, shared_shape, spare_axis_hint
+from .._tree.shapes import refuse_distribution, require_row_leaves, shared_shape, spare_axis_hint
 from .._tree.tracing import concrete, may_break_graph, warn
 from .._tree.walks import (
     Operands,
@@ -320,6 +320,7 @@ def _chosen(
             pairs.append((flags, backends.to_library_of(b, like)))
             continue
         if full[: len(rows)] != rows or other not in (full, full[len(rows) :], ()):
+            refuse_distribution(a, path)
             hint = per_list_hint(other, full, list_axes) or spare_axis_hint(rows, full)
             hint = hint or (per_list_hint(full, rows, list_axes) if len(other) == 0 else "")
             raise ValueError(

@@ -15,7 +15,7 @@ from .._ops.foreign import names_sparse_leaves, refuse_sparse_arrays
 from .._ops.repad import Lengths, repad
 from .._tree.engine import flatten, map_leaves, places_of
 from .._tree.paths import dotted, is_under, show
-from .._tree.protocol import Path, Tree, make_tuple
+from .._tree.protocol import Path, Tree, children_of, is_instance, with_children
 from .._tree.shapes import as_int, require_row_leaves
 from .collate import collate
 from .spec import Spec, holds_space, is_space, named_parts, open_paths, spec_of_space
@@ -82,7 +82,9 @@ def _with_records_for_specs(value: Any, path: Path, found: set[Path]) -> Any:
         key: _with_records_for_specs(part, (*path, key), found)
         for key, part in (named_parts(value) or {}).items()
     }
-    return make_tuple(type(value), list(parts.values())) if isinstance(value, tuple) else parts
+    if is_instance(value):
+        return with_children(value, children_of(as_tree(parts, path)) or {})
+    return with_children(value, parts) if isinstance(value, tuple) else parts
 
 
 def _record_of(spec: Spec, path: Path) -> Tree:

@@ -34,10 +34,12 @@ from .._tree.protocol import (
     Tree,
     WrapperNode,
     in_words,
+    is_instance,
     is_leaf,
     make_batch,
     make_tuple,
     marker_of,
+    with_children,
 )
 from .._tree.shapes import row_count
 from .._tree.slots import Slots, Unpadded, place_leaves
@@ -63,6 +65,7 @@ from .spec import (
     OptionalSpec,
     Spec,
     as_spec,
+    container_for,
     outline,
     spec_dtype,
     spec_of,
@@ -152,7 +155,7 @@ def collate_columns(
             "For a list of records, use bt.collate."
         )
     sizes: list[tuple[Path, int]] = []
-    columns = _as_columns(read_by_keys(mapping) if fields is None else fields, (), sizes)
+    columns = _as_columns(mapping, read_by_keys(mapping) if fields is None else fields, (), sizes)
     first, count = sizes[0] if sizes else ((), 0)
     for path, size in sizes:
         if size != count:
@@ -166,20 +169,35 @@ def collate_columns(
     return place_leaves(_inferred_columns(columns, root, hints), _padding_fix)
 
 
+class _Columns(dict[str, Any]):
+    """A sequence for each key, or further columns, and the record that they were given in."""
+
+    record: Any
+
+    def joined(self, fields: dict[str, Any]) -> Any:
+        """`fields`, in the class of a registered record and with its static fields."""
+        if not is_instance(self.record):
+            return fields
+        return with_children(self.record, {**(fields_of(self.record) or {}), **fields})
+
+
 def _as_columns(
-    fields: Mapping[Any, Any], path: Path, sizes: list[tuple[Path, int]]
-) -> dict[str, Any]:
-    """Nested dicts of sequences. The path and length of each sequence are added to `sizes`."""
+    record: Any, fields: Mapping[Any, Any], path: Path, sizes: list[tuple[Path, int]]
+) -> _Columns:
+    """The path and length of each sequence are added to `sizes`."""
     if len(path) > MAX_DEPTH:
         raise too_deep(path)
-    columns = {}
+    columns = _Columns()
+    columns.record = record
     for key, column in fields.items():
+        if isinstance(column, StaticNode) and is_instance(record):
+            continue
         at = (*path, plain_key(key, path))
         inner = None if isinstance(column, Container) else fields_of(column, at)
         if inner is None:
             column = _as_column(column, at)
             sizes.append((at, len(column)))
-        columns[str(at[-1])] = column if inner is None else _as_columns(inner, at, sizes)
+        columns[str(at[-1])] = column if inner is None else _as_columns(column, inner, at, sizes)
     return columns
 
 
@@ -198,15 +216,15 @@ def _as_column(column: Any, path: Path) -> Any:
 
 
 def _rows_in(given: Any, count: int) -> list[Any]:
-    if type(given) is not dict:
+    if type(given) is not _Columns:
         return list(given)
     rows = zip(*[_rows_in(column, count) for column in given.values()]) if given else [()] * count
-    return [dict(zip(given, row)) for row in rows]
+    return [given.joined(dict(zip(given, row))) for row in rows]
 
 
 def _inferred_columns(given: Any, at: Column, hints: Hints) -> Tree:
     """`infer` for a column, or a dict of them. `at` has its place, and a stand-in for each row."""
-    if type(given) is dict and not (hints.is_opaque or hints.is_ragged):
+    if type(given) is _Columns and not (hints.is_opaque or hints.is_ragged):
         if hints.is_optional:
             return at.masked(lambda inner: _inferred_columns(given, inner, hints.past_optional()))
         below, absent = hints.by_key(given, at.path, may_add=True), [None] * len(at.values)
@@ -216,7 +234,7 @@ def _inferred_columns(given: Any, at: Column, hints: Hints) -> Tree:
             )
             for key in sorted({*given, *map(str, below)})
         }
-        return make_batch(fields)
+        return given.joined(fields) if is_instance(given.record) else make_batch(fields)
     if isinstance(given, WrapperNode) and not any(hints):
         return unpadded_leaves(given, at.slots, at.path)
     if not (at.values or hints.opaque) and (has_rows(given) or isinstance(given, Container)):
@@ -380,8 +398,7 @@ def _records(column: Column, hints: Hints) -> Tree:
         str(key): infer(column.child(key, columns.get(str(key), absent)), below.get(key, NO_HINTS))
         for key in sorted({*columns, *below})
     }
-    cls = next(iter(column.types)) if len(column.types) == 1 else None
-    return make_batch(fields, cls)
+    return with_children(column.values[0] if len(column.types) == 1 else {}, fields)
 
 
 def _tuples(column: Column, hints: Hints) -> Tree:
@@ -560,9 +577,7 @@ def _conformed_fields(column: Column, spec: FieldsSpec, hints: Hints) -> Tree:
         key: conform(column.child(key, columns.get(key, absent)), child, below.get(key, NO_HINTS))
         for key, child in specs.items()
     }
-    if spec.is_tuple:
-        return make_tuple(spec.cls, list(children.values()))
-    return make_batch(children, spec.cls)
+    return container_for(spec, children)
 
 
 def _conformed_arrays(column: Column, spec: ArraySpec) -> Tree:

@@ -14,10 +14,12 @@ from .._backends.dtypes import Shape
 from .._nodes.batch import Batch
 from .._ops.coerce import as_tree, plain_key, too_deep
 from .._ops.foreign import fields_of
+from .._tree.classes import registration_of
 from .._tree.engine import flatten, placed_leaves
 from .._tree.paths import dotted, is_under, show
 from .._tree.protocol import (
     MAX_DEPTH,
+    REGISTERED,
     Key,
     Path,
     Tree,
@@ -26,6 +28,8 @@ from .._tree.protocol import (
     in_words,
     is_constant,
     kind_of,
+    make_batch,
+    make_tuple,
     marker_of,
 )
 from .._tree.shapes import row_count
@@ -71,11 +75,21 @@ class ArraySpec(Spec):
 
 @dataclass(frozen=True, repr=False)
 class FieldsSpec(Spec):
-    """A Batch, or with `is_tuple` a tuple, of the class `cls`."""
+    """A Batch or instance, or with `is_tuple` a tuple, of the class `cls`."""
 
     fields: tuple[tuple[Key, Spec], ...]
     is_tuple: bool
     cls: type = field(compare=False)
+    #: Where an instance of a registered class has dicts.
+    dicts: tuple[Path, ...] = field(default=(), compare=False)
+
+
+def container_for(spec: FieldsSpec, children: dict[Any, Tree]) -> Tree:
+    if spec.is_tuple:
+        return make_tuple(spec.cls, list(children.values()))
+    if spec.cls in REGISTERED:
+        return REGISTERED[spec.cls].build(children, spec.dicts)
+    return make_batch(children, spec.cls)
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,7 +209,13 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
     if children is None:
         return ArraySpec(shape_of(tree)[rank:], spec_dtype(tree), _backend_of(tree).NAME)
     fields = tuple([(key, _spec_below(child, rank)) for key, child in children.items()])
-    return FieldsSpec(fields, isinstance(tree, tuple), type(tree))
+    return _fields_like(tree, fields)
+
+
+def _fields_like(container: Any, fields: tuple[tuple[Key, Spec], ...]) -> Spec:
+    own = registration_of(container)
+    dicts = () if own is None else own.dicts(container)
+    return FieldsSpec(fields, isinstance(container, tuple), type(container), dicts)
 
 
 def check(tree: Any, spec: Any) -> None:
@@ -259,8 +279,8 @@ def _spec_of_parts(value: Any, path: Path) -> Spec:
     if not holds_space(value, path):
         return _spec_below(as_tree(value, path), 0)
     specs = {key: _spec_of_parts(x, (*path, key)) for key, x in (named_parts(value) or {}).items()}
-    if isinstance(value, tuple):
-        return FieldsSpec(tuple(specs.items()), is_tuple=True, cls=type(value))
+    if isinstance(value, tuple) or type(value) in REGISTERED:
+        return _fields_like(value, tuple(specs.items()))
     fields = {plain_key(key, path): spec for key, spec in specs.items()}
     return _record(fields, Codec(_unchanged, partial(_in_order, list(fields))))
 

@@ -9,7 +9,9 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array
 from .._ops.coerce import as_tree
+from .._ops.foreign import fields_of
 from .._ops.index import present_items, select_rows
+from .._tree.classes import registration_of
 from .._tree.engine import flatten
 from .._tree.kinds import check_markers
 from .._tree.packed import padded_inside
@@ -21,10 +23,12 @@ from .._tree.protocol import (
     children_of,
     in_words,
     is_constant,
+    is_instance,
     is_leaf,
     kind_of,
     make_tuple,
     marker_of,
+    with_children,
 )
 from .._tree.shapes import length_of
 from .._tree.tracing import concrete, may_break_graph
@@ -47,8 +51,8 @@ def to_list(tree: Any, spec: Any = None) -> Any:
     """The rows as plain records: the inverse of `collate`.
 
     A Batch row becomes a dict, a Ragged row a list without its padding, and an absent value None.
-    A scalar becomes a Python number, and an array stays an array. A record with a scalar in it
-    gives that one record.
+    A scalar becomes a Python number, an array stays an array, and a registered class keeps its
+    type. A record with a scalar in it gives that one record.
 
     Args:
         tree: The tree.
@@ -85,7 +89,8 @@ def _rows(tree: Tree, count: int) -> list[Any]:
     rows = zip(*[_rows(child, count) for child in children.values()]) if children else [()] * count
     if isinstance(tree, tuple):
         return [make_tuple(type(tree), row) for row in rows]
-    return [dict(zip(children, row)) for row in rows]
+    own, records = registration_of(tree), [dict(zip(children, row)) for row in rows]
+    return records if own is None else [own.build(record, ()) for record in records]
 
 
 def _wrapped_rows(node: Any, marker: Array) -> list[Any]:
@@ -117,7 +122,10 @@ def _decoded(row: Any, spec: Spec, path: Path) -> Any:
     elif isinstance(spec, FieldsSpec) and list(children_of(row) or ()) == [
         k for k, _ in spec.fields
     ]:
-        fields = {key: _decoded(row[key], child, (*path, key)) for key, child in spec.fields}
+        given = fields_of(row) or row
+        fields = {key: _decoded(given[key], child, (*path, key)) for key, child in spec.fields}
+        if is_instance(row):
+            return with_children(row, fields)
         row = make_tuple(spec.cls, list(fields.values())) if spec.is_tuple else fields
     elif isinstance(spec, ArraySpec) and is_leaf(row):
         row = backends.host(row) if spec._codec and backends.is_array(row) else row

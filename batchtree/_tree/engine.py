@@ -14,6 +14,7 @@ from .. import _backends as backends
 from .._backends import FastBackend, shape_of
 from .._backends.dtypes import Shape
 from .protocol import (
+    REGISTERED,
     BatchNode,
     Node,
     Path,
@@ -30,6 +31,7 @@ from .protocol import (
 )
 
 if TYPE_CHECKING:
+    from .classes import RegisteredClass
     from .kinds import Kind
 
 NAMESPACE = "batchtree"
@@ -63,7 +65,7 @@ class Plan:
         self.kinds = kinds
         #: Whether every leaf has the rows as its first axis.
         self.keeps_rows = not kinds or all([kind.keeps_rows for kind in kinds])
-        #: Whether the root is a node, which can keep a Flat.
+        #: Whether the root is a node, which can keep a Flat, and nothing in it can be changed.
         self.is_cached = is_cached
         #: Read this with `places_of`, which works it out when it is first needed.
         self.places: list[Place] | None = None
@@ -156,10 +158,16 @@ def flatten(tree: Tree) -> Flat:
             pass
     leaves, spec = raw_flatten(tree)
     kinds = _kinds_in(tree, type(leaves[0]) if leaves else None, [])
+    if kinds and _INSTANCE in kinds:  # It, or a dict in it, may be changed in place.
+        kinds, is_node = [kind for kind in kinds if kind is not _INSTANCE], False
     flat = Flat(leaves, Plan(spec, kinds, is_cached=is_node))
     if is_node:
         _write_cache(tree, flat)
     return flat
+
+
+#: Stands among the kinds for an instance of a registered class.
+_INSTANCE: Any = object()
 
 
 def _kinds_in(tree: Tree, leaf_type: type | None, kinds: list[Kind]) -> list[Kind]:
@@ -167,6 +175,8 @@ def _kinds_in(tree: Tree, leaf_type: type | None, kinds: list[Kind]) -> list[Kin
     is_batch = isinstance(tree, BatchNode)
     if not is_batch and isinstance(tree, WrapperNode):
         kinds.append(kind_of(tree))
+    elif not is_batch and type(tree) in REGISTERED:
+        kinds.append(_INSTANCE)
     for child in (tree.__dict__ if is_batch else _children(tree) or {}).values():
         if type(child) is not leaf_type:
             _kinds_in(child, leaf_type, kinds)
@@ -317,6 +327,16 @@ def register_with_optree(cls: type[Node]) -> None:
     )
 
 
+def _register_dataclass_with_optree(own: RegisteredClass) -> None:
+    optree.register_pytree_node(
+        own.cls,
+        lambda instance: (*own.flatten(instance), own.data),
+        own.unflatten,
+        path_entry_type=optree.GetAttrEntry,
+        namespace=NAMESPACE,
+    )
+
+
 def register_list_class(cls: type[list[Any]]) -> None:
     """Make a subclass of `list` flatten as a list does. It comes back as a plain one."""
     optree.register_pytree_node(
@@ -340,10 +360,12 @@ def raw_paths(tree: Tree, is_leaf: IsLeaf = None) -> list[Path]:
 
 
 Registrar = Callable[[type[Node]], None]
+DataclassRegistrar = Callable[["RegisteredClass"], None]
 
 _lock = threading.RLock()
 _classes: list[type[Node]] = []
 _registrars: list[Registrar] = [register_with_optree]
+_dataclass_registrars: list[DataclassRegistrar] = [_register_dataclass_with_optree]
 
 
 def add_class(cls: type[Node]) -> None:
@@ -362,6 +384,22 @@ def add_registrar(registrar: Registrar) -> None:
             for cls in _classes:
                 registrar(cls)
             _registrars.append(registrar)  # Last, so that one that fails is not tried again.
+
+
+def add_dataclass(own: RegisteredClass) -> None:
+    with _lock:
+        if own.cls not in REGISTERED:
+            for registrar in _dataclass_registrars:
+                registrar(own)
+            REGISTERED[own.cls] = own
+
+
+def add_dataclass_registrar(registrar: DataclassRegistrar) -> None:
+    """`add_registrar` for the classes that users register."""
+    with _lock:
+        for own in REGISTERED.values():
+            registrar(own)
+        _dataclass_registrars.append(registrar)
 
 
 def node_classes() -> list[type[Node]]:

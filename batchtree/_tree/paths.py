@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from typing import Any, TypeAlias
 
 from .. import _backends as backends
-from .protocol import BatchNode, Key, Path, Tree, WrapperNode, children_of
+from .protocol import REGISTERED, BatchNode, Key, Path, Tree, WrapperNode, children_of
 
 PathLike: TypeAlias = str | tuple[Key, ...]
 _MAX_NAMES = 12
@@ -61,7 +61,9 @@ def match_key(container: Tree, key: Key) -> Key | None:
     if isinstance(container, BatchNode):
         return key if key in container.__dict__ else None
     if not isinstance(container, (tuple, list)):
-        return key if isinstance(container, dict) and key in container else None
+        own = REGISTERED.get(type(container))
+        names = container if isinstance(container, dict) else () if own is None else own.names
+        return key if key in names else None
     names = getattr(container, "_fields", ())
     if key in names:
         return int(names.index(key))
@@ -73,7 +75,10 @@ def match_key(container: Tree, key: Key) -> Key | None:
 
 
 def child_at(container: Tree, key: Any) -> Tree:
-    return container.__dict__[key] if isinstance(container, BatchNode) else container[key]
+    if isinstance(container, BatchNode):
+        return container.__dict__[key]
+    own = REGISTERED.get(type(container))
+    return (container if own is None else own.children(container))[key]
 
 
 def find(tree: Tree, path: PathLike) -> Path | None:

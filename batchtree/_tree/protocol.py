@@ -16,6 +16,7 @@ import numpy as np
 from .._backends import shape_of
 
 if TYPE_CHECKING:
+    from .classes import RegisteredClass
     from .kinds import Kind
 
 Tree: TypeAlias = Any
@@ -62,6 +63,8 @@ class StaticNode(Node):
 #: What lower layers must call: the public classes, and `stack`, which coercion needs for a list
 #: and which itself coerces. Each enters itself, so imports run one way.
 PUBLIC: dict[str, Any] = {}
+#: The dataclasses that users have made nodes. Their subclasses are not.
+REGISTERED: dict[type, RegisteredClass] = {}
 
 
 def make_node(cls: type[N], keys: Iterable[str], children: Iterable[Any]) -> N:
@@ -112,7 +115,7 @@ def rewrap(node: WrapperNode, values: Tree, marker: Any) -> Any:
 
 
 def children_of(tree: Tree) -> dict[Any, Tree] | None:
-    """The children of a Batch or tuple by key, in flattening order; None for anything else.
+    """The children of a Batch, instance or tuple by key, in flattening order; else None.
 
     Raw `tree_map` can leave dicts and lists inside a tree, so those count too.
     """
@@ -121,15 +124,28 @@ def children_of(tree: Tree) -> dict[Any, Tree] | None:
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
     if not isinstance(tree, dict):
-        return None
+        return REGISTERED[type(tree)].children(tree) if type(tree) in REGISTERED else None
     return {key: tree[key] for key in (tree if isinstance(tree, OrderedDict) else sorted(tree))}
 
 
 def with_children(like: Tree, children: dict[Any, Tree]) -> Tree:
     """A container like `like` with these children. A tuple gets None where one is left out."""
-    if isinstance(like, BatchNode) or not isinstance(like, (tuple, list)):
+    if isinstance(like, BatchNode):
         return make_batch(children, type(like))
-    return make_tuple(type(like), [children.get(i) for i in range(len(like))])
+    if isinstance(like, (tuple, list)):
+        return make_tuple(type(like), [children.get(i) for i in range(len(like))])
+    if type(like) in REGISTERED:
+        return REGISTERED[type(like)].build(children, REGISTERED[type(like)].dicts(like))
+    return make_batch(children)
+
+
+def is_instance(tree: Tree) -> bool:
+    """Whether `tree` is an instance of a registered class."""
+    return type(tree) in REGISTERED
+
+
+def has_named_fields(tree: Tree) -> bool:
+    return isinstance(tree, BatchNode) or type(tree) in REGISTERED
 
 
 def field_names(tree: Tree) -> tuple[str, ...] | None:
@@ -149,7 +165,9 @@ def is_constant(tree: Tree) -> bool:
 def is_leaf(tree: Tree) -> bool:
     if type(tree) is np.ndarray:
         return True
-    return tree is not None and not isinstance(tree, (Node, tuple, list, dict))
+    return not (
+        tree is None or isinstance(tree, (Node, tuple, list, dict)) or type(tree) in REGISTERED
+    )
 
 
 class _ByText:

@@ -1,6 +1,7 @@
 """Checks of plain arguments, and of the leading axes that the leaves of a tree share."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,6 +76,8 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
         short, key=lambda pair: (len(pair[1]), pair[0].marks is None, pair[0].has_rows)
     )
     if not shape:
+        for own, leaf in zip(places_of(flat), flat.leaves):
+            refuse_distribution(leaf, own.path)
         fix = "Join records with bt.stack, or hold one value for all rows in bt.Static."
         if place.marks is not None and place.marks.holds_lists:
             fix = "Get the items of one list with bt.unpad, or join records with bt.stack."
@@ -93,6 +96,17 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
         f"This needs {rank} axes, but {name_place(place)} has shape {shape}. Use fewer axes, or "
         "leave the field out with bt.drop."
     )
+
+
+def refuse_distribution(leaf: Any, path: Path) -> None:
+    """It is no node, as one rebuilt from its parameters may differ in its last bits."""
+    module = sys.modules.get("torch.distributions")
+    if module is not None and isinstance(leaf, module.Distribution):
+        raise TypeError(
+            f"{show(path)} is a {type(leaf).__name__}, which has no rows of its own. Keep its "
+            "parameters in a bt.TypedBatch, with a method that builds it: see 'Your own classes' "
+            "in the manual."
+        )
 
 
 def require_row_leaves(flat: Flat, what: str) -> None:

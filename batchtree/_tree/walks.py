@@ -22,8 +22,10 @@ from .protocol import (
     WrapperNode,
     children_of,
     field_names,
+    has_named_fields,
     in_words,
     is_constant,
+    is_instance,
     is_leaf,
     kind_of,
     marker_of,
@@ -191,7 +193,7 @@ def name_input(i: int) -> str:
 
 def pairing_key(tree: Tree) -> Any:
     """A value that is equal for two trees if they can be paired at their roots."""
-    if isinstance(tree, (BatchNode, dict)):
+    if isinstance(tree, (BatchNode, dict)) or is_instance(tree):
         return "batch"
     if isinstance(tree, (tuple, list)):
         return ("tuple", len(tree))
@@ -264,8 +266,6 @@ def model_container(trees: Sequence[Tree]) -> Tree:
     special = [tree for tree in trees if type(tree) not in plain]
     if not special:
         return trees[0]
-    if isinstance(special[0], BatchNode) and any(
-        [type(t) is not type(special[0]) for t in special]
-    ):
+    if has_named_fields(special[0]) and any([type(t) is not type(special[0]) for t in special]):
         return {}
     return special[0]

@@ -1,0 +1,137 @@
+"""Registered dataclasses: how an instance is read as the fields of a Batch, and made from them.
+
+The walks see a static field as a Static, and a dict as a Batch, so they need no rules of their own.
+A constructor is never called: it would meet tracers, stand-ins and single rows.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from .._backends import shape_of
+from .namedtuples import class_name, classes_named
+from .paths import show
+from .protocol import (
+    PUBLIC,
+    REGISTERED,
+    Path,
+    StaticNode,
+    Tree,
+    make_batch,
+    make_node,
+    make_tuple,
+    static_key,
+    static_value,
+)
+
+
+class RegisteredClass:
+    def __init__(self, cls: type, names: Iterable[str], static: Iterable[str]) -> None:
+        self.cls = cls
+        #: All fields, the static ones and the others, each in sorted order.
+        self.names = tuple(sorted(names))
+        self.static = tuple(sorted(static))
+        self.data = tuple([name for name in self.names if name not in self.static])
+
+    def fields(self, instance: Any) -> dict[str, Any]:
+        """Each field as it is, but a static one as a Static."""
+        fields = {name: getattr(instance, name) for name in self.names}
+        for name in self.static:
+            fields[name] = make_node(PUBLIC["Static"], ("value",), (fields[name],))
+        return fields
+
+    def children(self, instance: Any) -> dict[str, Tree]:
+        return {name: _with_batches(value) for name, value in self.fields(instance).items()}
+
+    def dicts(self, instance: Any) -> tuple[Path, ...]:
+        """Where the instance has dicts. To JAX and torch, a Batch there is another structure."""
+        return tuple([at for name in self.data for at in _dicts(getattr(instance, name), (name,))])
+
+    def build(self, children: dict[Any, Tree], dicts: Sequence[Path]) -> Tree:
+        """An instance, with dicts at these paths; a Batch if the fields are not the class's."""
+        if not self.can_hold(children):
+            return make_batch(children)
+        values = [_with_dicts(children[name], (name,), dicts) for name in self.data]
+        return self.make([children[name].value for name in self.static], values)
+
+    def can_hold(self, children: dict[Any, Tree]) -> bool:
+        has_names = len(children) == len(self.names) and all([x in children for x in self.names])
+        return has_names and all([isinstance(children[name], StaticNode) for name in self.static])
+
+    def make(self, static: Iterable[Any], data: Iterable[Any]) -> Any:
+        instance: Any = object.__new__(self.cls)
+        for name, value in zip((*self.static, *self.data), (*static, *data)):
+            object.__setattr__(instance, name, value)
+        return instance
+
+    def flatten(self, instance: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        """The children and metadata, as every pytree registry wants them."""
+        keys = tuple([static_key(getattr(instance, name)) for name in self.static])
+        return [getattr(instance, name) for name in self.data], keys
+
+    def unflatten(self, keys: Any, children: Iterable[Any]) -> Any:
+        return self.make([static_value(key) for key in keys], children)
+
+    def require_rebuildable(self, instance: Any, path: Path) -> None:
+        """Raise if a rebuilt instance would lack something, or keep rows that have moved."""
+        for name in getattr(instance, "__dict__", ()):
+            if name in self.names or name.startswith("__"):
+                continue
+            if not isinstance(getattr(self.cls, name, None), cached_property):
+                raise TypeError(
+                    f"{show((*path, name))} is not a field of {self.cls.__name__}, so it would be "
+                    "lost. Declare it, with `field(init=False)`, or make it a property."
+                )
+        for name in self.static:
+            value = getattr(instance, name)
+            if not isinstance(value, (str, int, float, tuple)) and shape_of(value):
+                raise TypeError(
+                    f"{show((*path, name))} is a static field of {self.cls.__name__}, but holds an "
+                    "array, which cannot be compared as one value. Use a tuple, or an ordinary "
+                    "field."
+                )
+
+
+def registration_of(tree: Tree) -> RegisteredClass | None:
+    return REGISTERED.get(type(tree))
+
+
+def described(instance: Any) -> dict[str, Any]:
+    """What a file or table keeps of an instance beside its fields, as JSON values."""
+    dicts = REGISTERED[type(instance)].dicts(instance)
+    return {"class": class_name(type(instance)), "dicts": [list(path) for path in dicts]}
+
+
+def rebuilt(description: Any, children: dict[str, Tree]) -> Tree:
+    """The inverse of `described`, or a Batch if no such class is registered. It imports nothing."""
+    name, dicts = [isinstance(description, dict) and description.get(x) for x in ("class", "dicts")]
+    if not (type(name) is str and type(dicts) is list and all([type(x) is list for x in dicts])):
+        raise ValueError("a dataclass lacks its `class` or `dicts`")
+    for cls in classes_named(list(REGISTERED), name):
+        if REGISTERED[cls].can_hold(children):
+            return REGISTERED[cls].build(children, [tuple(path) for path in dicts])
+    return make_batch(children)
+
+
+def _with_batches(value: Any) -> Tree:
+    if type(value) is dict:
+        return make_batch({key: _with_batches(child) for key, child in value.items()})
+    if isinstance(value, tuple):
+        return make_tuple(type(value), [_with_batches(item) for item in value])
+    return value
+
+
+def _dicts(value: Any, path: Path) -> list[Path]:
+    if type(value) is dict:
+        return [path, *[at for key in sorted(value) for at in _dicts(value[key], (*path, key))]]
+    items = enumerate(value) if isinstance(value, tuple) else ()
+    return [at for i, item in items for at in _dicts(item, (*path, i))]
+
+
+def _with_dicts(tree: Tree, path: Path, dicts: Sequence[Path]) -> Any:
+    if type(tree) is PUBLIC["Batch"] and path in dicts:
+        return {key: _with_dicts(x, (*path, key), dicts) for key, x in tree.__dict__.items()}
+    if isinstance(tree, tuple) and len(dicts) > 0:
+        items = [_with_dicts(item, (*path, i), dicts) for i, item in enumerate(tree)]
+        return make_tuple(type(tree), items)
+    return tree
