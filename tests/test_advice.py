@@ -69,14 +69,16 @@ class Zone(datetime.tzinfo):
         return None
 
 
-class Coin(bt.TypedBatch):
-    probs: torch.Tensor
+def coins():
+    class Coin(bt.TypedBatch):
+        probs: torch.Tensor
 
-    def build(self):
-        return torch.distributions.Bernoulli(self.probs)
+        def build(self):
+            return torch.distributions.Bernoulli(self.probs)
+
+    return Coin(probs=torch.tensor([0.25, 0.5]))
 
 
-COINS = Coin(probs=torch.tensor([0.25, 0.5]))
 MOMENT = datetime.datetime(2020, 1, 1, 1, tzinfo=Zone())
 
 
@@ -169,8 +171,8 @@ def as_floats(tree):
 TABLE = [
     advice(
         "Keep its parameters in a bt.TypedBatch, with a method that builds it",
-        lambda: Batch(policy=COINS.build())[1:],
-        lambda: Batch(policy=COINS)[1:].policy.build().mean,
+        lambda: Batch(policy=coins().build())[1:],
+        lambda: Batch(policy=coins())[1:].policy.build().mean,
         [0.5],
     ),
     *INPUT_TABLE,
