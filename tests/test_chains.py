@@ -9,8 +9,8 @@ from .records_model import read, readable, same, type_of
 from .steps import ALL, Chain, Refusal
 from .trees import cases, listed, packed_form
 
-#: The steps that may go through a second batch axis.
-NEED_PADDING = ("index_one", "index_two_axes", "stack", "pad_rows")
+#: The steps that may go through a second batch axis. The last gives one to lists within lists.
+NEED_PADDING = ("index_one", "index_two_axes", "stack", "pad_rows", "unpad_or_pack")
 
 
 def contents(*trees):
