@@ -11,8 +11,7 @@ torch.set_num_threads(1)
 # `make test-frameworks` runs those.
 collect_ignore = ["frameworks"]
 
-# How many seeds a quick run keeps. JAX compiles each new shape, so it gets examples only.
-QUICK_SEEDS = {"numpy": 4, "torch": 4, "jax": 0}
+QUICK_SEEDS = 2
 # A test that uses one of these names starts an interpreter, which takes seconds.
 STARTS_A_PROCESS = {"run_code", "run_python", "run_together", "subprocess"}
 
@@ -23,10 +22,9 @@ def pytest_addoption(parser):
 
 def is_quick(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
-    library = params.get("library", "numpy")
-    if any(mark.kwargs.get("library", library) == library for mark in item.iter_markers("slow")):
-        return False
-    if "seed" in params and params["seed"] >= QUICK_SEEDS[library]:
+    # JAX compiles each new shape. It and torch.compile would take most of the time.
+    compiles = params.get("library") == "jax" or "compiler" in item.fixturenames
+    if compiles or item.get_closest_marker("slow") or params.get("seed", 0) >= QUICK_SEEDS:
         return False
     return STARTS_A_PROCESS.isdisjoint(item.function.__code__.co_names)
 

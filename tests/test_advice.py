@@ -28,6 +28,8 @@ from .processes import ROOT
 from .records.advice_table import INPUT_TABLE
 from .trees import listed
 
+pytestmark = pytest.mark.slow
+
 A = np.array
 PAIR = Batch(x=[1, 2])
 NAMED = Batch(x=[1, 2], name=["a", "b"])

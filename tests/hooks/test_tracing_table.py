@@ -135,7 +135,7 @@ OPERATIONS = {
     "compose": lambda b: bt.compose(numbers, lambda x: x + 1)(b),
     "at": lambda b: bt.at("boxes.score", lambda r: r * 3)(b),
 }
-# Tracing is costly, so a quick run takes only these through every tracer.
+# Tracing is costly, so a quick run takes only these.
 QUICK = ("index array", "cat dtypes")
 each_operation = pytest.mark.parametrize(
     "name",

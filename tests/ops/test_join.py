@@ -70,7 +70,6 @@ def test_one_warning_names_every_filled_field():
     assert len(caught) == 1
 
 
-@pytest.mark.slow(library="jax")
 def test_missing_lists_and_missing_fields_inside_lists(to):
     a, b = (
         to(bt.collate([{"r": [{"x": 1}, {"x": 2}]}])),
@@ -156,7 +155,6 @@ def test_filling_keeps_each_field_in_its_library():
     assert (library_of(b.b), b.b.shape, b.b.sum(1).tolist()) == ("torch", (7, 3), [0] * 3 + [3] * 4)
 
 
-@pytest.mark.slow(library="jax")
 def test_cat_widens_raggeds(array):
     r = bt.cat([bt.pad([array([1])]), bt.pad([array([1, 2, 3, 4]), array([5])])])
     assert (r.max_len, rows_of(r)) == (4, [[1], [1, 2, 3, 4], [5]])

@@ -80,7 +80,6 @@ def test_shapes_pair_or_broadcast_from_a_record(library):
         b + bt.drop(b, "y")
 
 
-@pytest.mark.slow(library="jax")
 def test_lists_pair_by_length_and_validity_is_anded(library):
     r = bt.pad([convert([1.0, 2], library), convert([3.0], library)])
     assert rows_of(r + bt.repad(r, length=5, fill=np.nan)) == [[2, 4], [6]]
@@ -95,7 +94,6 @@ def test_lists_pair_by_length_and_validity_is_anded(library):
     assert rows_of(m - m[1]) == [-1, 0, None]
 
 
-@pytest.mark.slow(library="jax")
 def test_sizes_that_coincide_do_not_mix_rows(library):
     def array(x):
         return convert(np.array(x, np.float32), library)
@@ -161,7 +159,6 @@ def test_a_shared_leaf_is_not_added_to_twice(array):
     assert (rows_of(b), x.tolist()) == ([{"a": 2, "b": 2}], [1])
 
 
-@pytest.mark.slow(library="jax")
 def test_arithmetic_leaves_lengths_alone(array):
     t = (Batch(t=bt.pad([array([1, 2]), array([3])])) * 2).t
     assert (t.lengths.tolist(), rows_of(t)) == ([2, 1], [[2, 4], [6]])

@@ -72,7 +72,6 @@ def test_pad_counts_items_that_hold_nothing():
         assert bt.pad([[{"a": None}, {}], [{"a": 1}]]).lengths.tolist() == [2, 1]
 
 
-@pytest.mark.slow(library="jax")
 def test_segment_takes_steps_that_stack_has_masked(to):
     steps = to(bt.stack([{"r": [1, 2], "c": [5, 6]}, {"r": [3, 4]}], missing="mask"))
     assert rows_of(bt.segment(steps, np.zeros((2, 2), bool))["c"]) == [[5, None], [6, None]]

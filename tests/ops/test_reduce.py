@@ -15,7 +15,6 @@ from .helpers import float_tree
 REDUCTIONS = {"sum": sum, "mean": statistics.mean, "max": max, "min": min, "last": lambda x: x[-1]}
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("op", REDUCTIONS)
 @pytest.mark.parametrize("dtype", ["float32", "int32", "uint8"])
 def test_reduce_equals_python(library, op, dtype):
@@ -33,7 +32,6 @@ def test_reduce_equals_python(library, op, dtype):
                 assert got[key] == pytest.approx(expected)
 
 
-@pytest.mark.slow(library="jax")
 def test_reduce_of_lists_of_lists(library):
     r = getattr(bt, f"to_{library}")(bt.collate([[[1, 2], [3]], [], [[], [4]]]))
     assert rows_of(bt.reduce(r, "sum")) == [[4, 2], [], [4]]
@@ -45,7 +43,6 @@ def test_reduce_of_lists_of_lists(library):
         bt.reduce(r, "last")
 
 
-@pytest.mark.slow(library="jax")
 def test_reduce_edges(library):
     to = getattr(bt, f"to_{library}")
     assert rows_of(bt.reduce(to(bt.collate([[1, 3], None])), "mean")) == [2, None]

@@ -69,7 +69,6 @@ def test_where_takes_any_scalar(to):
         assert bt.where([True, False], to(Batch(x=[1.0, 2.0])), zero).x.tolist() == [1, 0]
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize(
     ("dtype", "value"),
     [
@@ -89,7 +88,6 @@ def test_set_rows_changes_no_value(library, dtype, value):
     assert bt.set_rows(b, 0, {"x": 1.0}).x.tolist() == [1, 0]
 
 
-@pytest.mark.slow(library="jax")
 def test_set_rows_with_gaps(to):
     b = to(bt.collate([{"m": 1, "s": "a", "r": [1, 2]}, {"m": None, "s": "b", "r": [3]}]))
     assert rows_of(bt.set_rows(b, 1, {"m": 5}, missing="keep"))[1] == {"m": 5, "s": "b", "r": [3]}

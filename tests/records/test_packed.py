@@ -75,7 +75,6 @@ def test_a_packed_in_each_record_gets_a_second_batch_axis(to):
     assert (result.x.lengths.shape, bt.to_list(result.x)) == ((2, 2), lists)
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("axes", [0, -1, (2, 0)])
 def test_ragged_axes(library, axes):
     rng = np.random.default_rng(0)
@@ -152,7 +151,6 @@ def outcome(*args):
         return str(error)
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("odd", [1, True, 2.5, 300, -1, 2**63, 2**70, None, "x", [1], np.int8(1)])
 def test_converting_in_pieces_changes_no_result_and_no_error(library, odd):
     rng = np.random.default_rng(0)

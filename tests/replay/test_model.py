@@ -68,7 +68,6 @@ def every_id(driver, n=20_000):
     return [(ids[serial], serial) for serial in sorted(ids)]
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("setup", [Setup(24), Setup(1200, 4, "final")], ids=["small", "final"])
 def test_draws_without_priorities_are_uniform_over_the_anchors(library, setup):
     driver = filled(setup, library)
@@ -76,7 +75,6 @@ def test_draws_without_priorities_are_uniform_over_the_anchors(library, setup):
     driver.check_shares(3, 2)
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize(
     "setup",
     [Setup(24, None, "ends", True), Setup(1200, 4, "final", True)],
@@ -115,7 +113,6 @@ def test_the_bound_on_shares_rejects_a_slightly_biased_sampler(rows):
     assert not fits(shares**0.8)
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize(("envs", "missing"), [(None, "raise"), (2, "fill"), (None, "mask")])
 def test_a_step_that_is_refused_at_any_field_changes_nothing(library, envs, missing):
     driver = filled(Setup(8, envs, "final", True, missing, EVERY_KIND), library)
@@ -142,7 +139,6 @@ def aged(buf, more_steps):
     return restore(bt.update(fields, written=bt.Static(fields.written.value + more_steps)))
 
 
-@pytest.mark.slow(library="jax")
 @pytest.mark.parametrize("capacity", [64, 42])
 def test_a_buffer_stays_right_past_the_limits_of_32_bits(library, capacity, tmp_path):
     driver = filled(Setup(capacity, 2, "ends", True, jit=library == "jax"), library)
@@ -159,7 +155,6 @@ def test_a_buffer_stays_right_past_the_limits_of_32_bits(library, capacity, tmp_
         driver.run(10, tmp_path)
 
 
-@pytest.mark.slow(library="jax")
 def test_an_id_from_exactly_2_to_the_32_steps_ago_is_stale(library):
     driver = filled(Setup(64, 2, "ends", True, jit=library == "jax"), library)
     stale = [(id, None) for id, _ in every_id(driver)]
