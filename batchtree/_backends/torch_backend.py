@@ -74,6 +74,8 @@ def may_need_gradient(x: Array) -> bool:
 
 
 def to_numpy(x: Array) -> Array:
+    if not (private.are_transforms_active() or private.is_wrapped(x) or x.is_floating_point()):
+        return x.numpy(force=True)  # Markers and indices, which are read often.
     with private.without_transforms():
         x = private.without_grad_wrappers(x)
         if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
@@ -208,7 +210,10 @@ def zero_outside(mask: Array, x: Array) -> Array:
     is_plain = not is_compiling() and type(x) is torch.Tensor and x.dtype in _BITS and x.is_cpu
     if is_plain and not (may_need_gradient(x) or x.is_neg() or is_traced(mask)):
         # On a CPU, multiplying the bits is vectorized, and `where` is not.
-        return (x.view(_BITS[x.dtype]) * mask).view(x.dtype)
+        bits = x.view(_BITS[x.dtype])
+        if mask.shape != x.shape:
+            return (bits * mask).view(x.dtype)
+        return mask.to(bits.dtype, copy=True).mul_(bits).view(x.dtype)  # One array the fewer.
     return where(mask, x, full((), None, x))
 
 

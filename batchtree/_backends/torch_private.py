@@ -25,6 +25,7 @@ def _no(*args: Any) -> bool:
 
 
 is_wrapped = _found("_C._functorch.is_functorch_wrapped_tensor", _no)
+are_transforms_active = _found("_C._are_functorch_transforms_active", lambda: True)
 without_transforms = _found("_C._DisableFuncTorch", contextlib.nullcontext)
 _is_grad_wrapper = _found("_C._functorch.is_gradtrackingtensor", _no)
 _unwrapped = _found("_C._functorch.get_unwrapped", None)

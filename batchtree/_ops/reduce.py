@@ -303,6 +303,8 @@ class _Reducer:
             )
         has_no_items = 0 in [shape[axis] for axis in axes]
         if op in ("sum", "mean") and present is None and not has_no_items:
+            if name in ("float32", "float64") and over.groups is None:  # No dtype changes.
+                return backend.reduce(op, leaf, axes)
             return KERNELS[op](leaf, name, None, over)
         if present is None or present.ndim <= axes[-1]:
             flags = backend.full((), True, leaf, "bool") if present is None else present
