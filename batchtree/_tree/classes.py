@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._backends import shape_of
 from .namedtuples import class_name, classes_named
 from .paths import show
@@ -23,6 +25,8 @@ from .protocol import (
     static_key,
     static_value,
 )
+
+_SCALARS = (int, float, complex, str, bytes, np.generic, type(None))
 
 
 class RegisteredClass:
@@ -82,6 +86,8 @@ class RegisteredClass:
                     f"{show((*path, name))} is not a field of {self.cls.__name__}, so it would be "
                     "lost. Declare it, with `field(init=False)`, or make it a property."
                 )
+        for name in self.data:
+            _refuse_lists_of_arrays(getattr(instance, name), (*path, name))
         for name in self.static:
             value = getattr(instance, name)
             if not isinstance(value, (str, int, float, tuple)) and shape_of(value):
@@ -111,6 +117,17 @@ def rebuilt(description: Any, children: dict[str, Tree]) -> Tree:
         if REGISTERED[cls].can_hold(children):
             return REGISTERED[cls].build(children, [tuple(path) for path in dicts])
     return make_batch(children)
+
+
+def _refuse_lists_of_arrays(value: Any, path: Path) -> None:
+    if type(value) is list and not all([isinstance(x, (*_SCALARS, list)) for x in value]):
+        raise TypeError(
+            f"{show(path)} is a list in a registered class. JAX and torch take its items for "
+            "fields, but a Batch takes them for rows. For fields, use a tuple; for rows, stack it."
+        )
+    parts = enumerate(value) if isinstance(value, (tuple, list)) else ()
+    for key, part in value.items() if type(value) is dict else parts:
+        _refuse_lists_of_arrays(part, (*path, key))
 
 
 def _with_batches(value: Any) -> Tree:

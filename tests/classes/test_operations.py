@@ -199,3 +199,13 @@ def test_a_distribution_used_by_row_points_to_the_recipe(use):
     policy = torch.distributions.Categorical(logits=torch.zeros(3, 2))
     with pytest.raises(TypeError, match=r"'policy' is a Categorical.* in a bt\.TypedBatch"):
         use(bt.Batch(policy=policy, reward=torch.zeros(3)))
+
+
+def test_a_list_of_arrays_is_refused_and_a_tuple_of_them_is_fields(array):
+    layers = [array([1, 2]), array([10, 20])]
+    for held, path in ((layers, "at"), ({"h": layers}, "at.h"), ([layers], "at.0")):
+        with pytest.raises(TypeError, match=f"'{path}' is a list in a registered class"):
+            bt.index(Goal(held), 0)
+    assert [int(x) for x in bt.index(Goal(tuple(layers)), 0).at] == [1, 10]
+    assert bt.index(Goal(bt.stack(layers)), 0).at.tolist() == [1, 2]
+    assert bt.index(Goal([[1, 2], [10, 20]]), 0).at.tolist() == [1, 2]
