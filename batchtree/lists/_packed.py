@@ -10,7 +10,7 @@ from .._ops.index import select_rows
 from .._ops.join import join, require_same_fields
 from .._ops.map import with_one_batch_shape
 from .._tree.casting import NameOf
-from .._tree.engine import flatten
+from .._tree.engine import flatten, shapes_of
 from .._tree.kinds import RaggedNode
 from .._tree.offsets import lengths_of, offsets_like, owners_of
 from .._tree.packed import (
@@ -54,11 +54,24 @@ def paired(a: Any, b: Any, function: str, name: str) -> tuple[Any, Any]:
         return a, b
     model, plain = (a, b) if isinstance(a, PackedNode) else (b, a)
     refuse_inner_lists(plain, 1, function)
+    _require_one_for_each_item(plain, model, function)
     flags = rewrap(model, present_in(model), model.offsets)
     values = PACKED.for_each_item([flags], plain, ())
     require_leading(values, (size_of(model),), (), "Give it a value for each item.")
     other = rewrap(model, values, model.offsets)
     return (as_packed(model, function), trimmed(other))[:: 1 if model is a else -1]
+
+
+def _require_one_for_each_item(plain: Tree, lists: PackedNode, function: str) -> None:
+    """Arithmetic spreads one value along each list. Here that would keep or drop whole lists."""
+    lengths = lengths_of(host_offsets(lists, (), f"{function} of a Packed"))
+    for shape in shapes_of(flatten(plain)):
+        if shape[:1] == lengths.shape and shape[1:2] in ((), (1,)) and lengths.max(initial=0) > 1:
+            raise ValueError(
+                f"{function} needs a value for each item, but got shape {shape}, with one for each "
+                f"of the {len(lengths)} lists. Pass a Packed of the same lengths. To pick whole "
+                "lists, index them."
+            )
 
 
 def kept(node: PackedNode, keep: Array) -> Any:

@@ -220,3 +220,10 @@ def test_a_few_rows_cost_only_their_own_items():
 def test_padding_an_outlier_is_refused(outlier):
     with pytest.raises(ValueError, match=r"would take 3\.0 GiB"):
         bt.repad(outlier)
+
+
+@pytest.mark.parametrize("form", [bt.repad, bt.to_packed])
+@pytest.mark.parametrize("flags", [[True, False], [[True], [False]]])
+def test_a_flag_for_each_list_is_no_mask_of_items(form, flags, to):
+    with pytest.raises(ValueError, match=r"shape \(2,"):
+        bt.lists.filter(to(form(bt.pad([[1, 2], [3]]))), np.array(flags))
