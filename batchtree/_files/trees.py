@@ -72,7 +72,12 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
         return tuple_entry(tree, items)
     if isinstance(tree, Buffer):
         writer.require_version(2)
-        return {"type": "buffer", "state": encode_tree(as_fields(tree), writer, path, route)}
+        state = as_fields(tree)
+        try:
+            return {"type": "buffer", "state": encode_tree(state, writer, path, route)}
+        except TypeError as error:
+            error.add_note("A buffer's fields cannot be dropped. Use pickle for this one.")
+            raise
     if tree is None:
         return {"type": "none"}
     return _encode_leaf(tree, path, dotted(route) or "data", writer)

@@ -101,6 +101,8 @@ def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array])
         kind = dtypes.kind(name)
         if kind in "biufc":
             leaves[i] = convert(leaves[i], float_name or name if kind == "f" else name, place.path)
+        elif kind == "O" and hasattr(type(leaves[i]), "_batchtree_converted"):  # A replay buffer.
+            leaves[i] = leaves[i]._batchtree_converted(lambda rows: _convert(rows, dtype, convert))
     return rebuild(flat, leaves, flat.length)
 
 

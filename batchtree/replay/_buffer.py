@@ -1,5 +1,6 @@
 """`Buffer`: the one handle on a ring of rows."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn
 
@@ -51,7 +52,10 @@ class Buffer:
         return ring_of(self).size
 
     def __len__(self) -> int:
-        return int(concrete(self.size, "len of a Buffer", "Use its `size`."))
+        size = concrete(self.size, "len of a Buffer", "Use its `size`.")
+        if size.ndim:
+            raise TypeError(f"This is a stack of {len(size)} buffers. Use its `size`.")
+        return int(size)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("A Buffer has no rows to read. Use bt.replay.sample or bt.replay.contents.")
@@ -61,6 +65,11 @@ class Buffer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_fields, (as_fields(self),)  # Pickles name this function.
+
+    def _batchtree_converted(self, convert: Callable[[Tree], Tree]) -> "Buffer":
+        """For `to_torch` and its kin: a copy, with its rows converted."""
+        state = ring_of(self).state()
+        return resumed(state._replace(rows=convert(state.rows)))
 
     def __repr__(self) -> str:
         if self._ring is None:

@@ -1,5 +1,6 @@
 """Steps as users have them, checked and converted for a buffer's fields. Nothing is written."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,6 +131,8 @@ class Fit:
             given = children_of(value) or {}
         elif not all([type(key) is str for key in given]):
             given = {plain_key(key, site.path): child for key, child in given.items()}
+        if self.settings.reads_flags:
+            given = _with_flags_applied(given, site)
         fields = {
             key: self._run(own.get(key, ABSENT), given.get(key, ABSENT), site.at(key))
             for key in {**own, **given}
@@ -146,6 +149,7 @@ class Fit:
 
     def _absent(self, held: Tree, value: Any, site: _Site) -> Tree:
         missing, has_leaves = self.settings.missing, bool(flatten(held).leaves)
+        self._refuse_for_ends(site)
         is_optional = isinstance(held, MaskedNode)
         needs_value = value is ABSENT or not is_optional
         if missing == "raise" and needs_value and (has_leaves or isinstance(held, StaticNode)):
@@ -184,10 +188,19 @@ class Fit:
         return map_leaves(lambda x: blank_rows(x, len(site.given), site.held, self.like), tree)
 
     def _made_optional(self, held: Tree, site: _Site, *, is_valid: bool) -> Tree:
+        self._refuse_for_ends(site)
         self._require_eager(site, held)
         return MASKED.make(
             held, backends.of(self.like).full(site.held, is_valid, self.like, "bool")
         )
+
+    def _refuse_for_ends(self, site: _Site) -> None:
+        ends = self.settings.ends
+        if ends is not None and ends[: len(site.path)] == site.path:
+            raise ValueError(
+                f"{show(ends)} cuts the buffer's windows, so no step may lack it. Give each step "
+                "a plain flag there."
+            )
 
     def _require_eager(self, site: _Site, tree: Tree) -> None:
         if any([backends.is_traced(leaf) for leaf in (self.like, *flatten(tree).leaves)]):
@@ -276,6 +289,19 @@ class Fit:
         if is_python_number(x) and dtypes.is_number(name):
             return backends.of(held).full((), fit_number(x, name, path, "The value"), held)
         return _converted(backends.as_array(x), held, site)
+
+
+def _with_flags_applied(fields: Mapping[Any, Any], site: _Site) -> dict[Any, Any]:
+    """A vector environment gives each key of `info` for all rows, and in `_key` which have it."""
+    applied = dict(fields)
+    for key, value in fields.items():
+        flags = fields.get(f"_{key}")
+        if isinstance(flags, MaskedNode) and is_leaf(flags.values):  # Some of the steps lack it.
+            flags = keep_present(flags.values, flags.valid)
+        is_flags = backends.is_array(flags) and backends.dtype_name(flags) == "bool"
+        if is_flags and shape_of(flags) == site.given:
+            applied[key] = MASKED.make(as_tree(value, (*site.path, key)), flags)
+    return applied
 
 
 def _converted(x: Array, held: Array, site: _Site) -> Array:

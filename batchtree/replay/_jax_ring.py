@@ -127,7 +127,8 @@ class JaxRing:
 
     def prioritize(self, ids: Any, priorities: Any) -> "JaxRing":
         self._require_one()
-        require_priorities(ids, priorities, (2,), _largest_priority(self.layout, self.memory))
+        limit = _largest_priority(self.layout.settings, self.memory.levels[0].dtype.name)
+        require_priorities(ids, priorities, (2,), limit)
         ids, priorities = [
             x if backends.of(x) is backends.JAX else on_host(x) for x in (ids, priorities)
         ]
@@ -164,6 +165,11 @@ def jax_ring(state: State, like: Array) -> JaxRing:
     backend, settings, flat = backends.JAX, state.settings, flatten(state.rows)
     if settings.capacity > MAX_CAPACITY:
         raise ValueError(f"A JAX buffer holds at most {MAX_CAPACITY:,} steps. Lower `capacity`.")
+    if state.top > _largest_priority(settings, backend.nearest_dtype("float64")):
+        raise ValueError(
+            f"The buffer has had a priority of {state.top:.3g}, too large for JAX to sum in 32 "
+            'bits. Enable 64 bits with jax.config.update("jax_enable_x64", True).'
+        )
 
     def placed(x: Array) -> Array:
         is_placed = not (backend.is_traced(like) or backend.is_traced(x)) and like.committed
@@ -284,9 +290,9 @@ def _draw(
     return Drawn(leaves, valid, ids, jnp.where(has_any, weight, 0)), rows, has_any
 
 
-def _largest_priority(layout: Layout, memory: Memory) -> float:
+def _largest_priority(settings: Settings, dtype: str) -> float:
     """Beyond this, the sum of all of them could overflow."""
-    return dtypes.LIMITS[memory.levels[0].dtype.name][1] / layout.settings.capacity / 2
+    return dtypes.LIMITS[dtype][1] / settings.capacity / 2
 
 
 def _prioritize(layout: Layout, memory: Memory, ids: Array, priorities: Array) -> Memory:
@@ -296,7 +302,8 @@ def _prioritize(layout: Layout, memory: Memory, ids: Array, priorities: Array) -
     levels, rows = list(memory.levels), ids[:, 0]
     priorities = jax.lax.stop_gradient(priorities).astype(levels[0].dtype)
     counts = (rows >= 0) & (rows < memory.cursor[1]) & (ids[:, 1] == _laps_of(rows, memory.cursor))
-    counts &= (priorities >= 0) & (priorities <= _largest_priority(layout, memory))
+    limit = _largest_priority(layout.settings, memory.levels[0].dtype.name)
+    counts &= (priorities >= 0) & (priorities <= limit)
     priorities, at = jnp.where(counts, priorities, 0), jnp.where(counts, rows, len(levels[0]))
     levels[0] = levels[0].at[at].set(0, mode="drop").at[at].max(priorities, mode="drop")
     top = jnp.maximum(memory.top, priorities.max(initial=0))

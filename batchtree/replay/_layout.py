@@ -36,6 +36,11 @@ class Settings(NamedTuple):
         return self.envs or 1
 
     @property
+    def reads_flags(self) -> bool:
+        """Whether a field `_key` says which environments have `key`."""
+        return self.envs is not None and self.missing == "mask"
+
+    @property
     def has_weights(self) -> bool:
         """Whether some rows are drawn more often than others."""
         return self.prioritized or self.is_final
@@ -58,6 +63,8 @@ class Layout:
         self.spec = spec_of(rows)
         self._as_nodes: Any = flat.plan.spec
         self._as_dicts = raw_flatten(as_dicts(rows))[1]
+        names = [str(place.path[-1]) for place in places if place.path]
+        self._has_flags = settings.reads_flags and any([name.startswith("_") for name in names])
         self._checks = [
             (i, (*self.lead, *item), dtype, {} if self.lead or item else _number_ranges(dtype))
             for i, (item, dtype) in enumerate(self.types)
@@ -73,6 +80,8 @@ class Layout:
 
     def quick_values(self, step: Any, array_type: type = np.ndarray) -> list[Any] | None:
         """A value for each leaf, if the step fits at a glance. Otherwise `Fit` must decide."""
+        if self._has_flags:
+            return None
         spec = self._as_dicts if type(step) is dict else self._as_nodes
         try:
             values: list[Any] = spec.flatten_up_to(step)
