@@ -69,8 +69,8 @@ class HostRing:
         values = layout.quick_values(step) if self.is_numpy else None
         if values is None:
             values = [x[()] if _is_boxed(x) else x for x in self._fitted(step, layout.lead)]
-        capacity, envs = layout.settings[:2]
-        row = self.written % capacity
+        settings = layout.settings
+        row, envs = self.written % settings.capacity, settings.envs
         at = row if envs is None else slice(row, row + envs)
         for leaf, value in zip(self.leaves, values):
             leaf[at] = value

@@ -1,5 +1,6 @@
 """What never changes about a buffer, and the quick check of a step that has just its fields."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from .._records.spec import spec_of
 from .._tree.engine import Flat, flatten, places_of, raw_flatten
 from .._tree.protocol import Path, Tree
 
-_NARROWING = np.dtype(np.float64), np.dtype(np.float32)
+_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+_FLOAT32_MAX = dtypes.LIMITS["float32"][1]
 
 
 class Settings(NamedTuple):
@@ -90,12 +92,12 @@ class Layout:
         for i, shape, dtype, numbers in self._checks:
             x = values[i]
             cls = type(x)
-            if cls in numbers:
-                limits = numbers[cls]
-                if limits is not None and not limits[0] <= x <= limits[1]:
-                    return None
-                continue
             if cls is not np.ndarray:
+                if cls in numbers:
+                    limits = numbers[cls]
+                    if limits is not None and not limits[0] <= x <= limits[1]:
+                        return None
+                    continue
                 if backends.TORCH is not None and cls is backends.TORCH.ARRAY_TYPE:
                     if backends.is_traced(x) or x.layout is not backends.TORCH.DENSE:
                         return None
@@ -103,10 +105,10 @@ class Layout:
                 elif array_type is np.ndarray or not isinstance(x, array_type):
                     return None
             # NumPy would store a 0-d array itself in a field of objects, and not its item.
-            if x.shape != shape or str in numbers:
+            if x.shape != shape or (numbers and str in numbers):
                 return None
             if x.dtype is not dtype and x.dtype != dtype:
-                values[i] = _quickly_cast(x, dtype)
+                values[i] = _as_float32(x) if dtype == _FLOAT32 else None
                 if values[i] is None:
                     return None
         return values
@@ -130,12 +132,10 @@ def _number_ranges(dtype: Any) -> dict[type, tuple[float, float] | None]:
     return ranges
 
 
-@np.errstate(over="raise", under="ignore")
-def _quickly_cast(x: Any, dtype: Any) -> Array | None:
-    """NumPy's float64 as float32, which is what vector environments give for rewards."""
-    if type(x) is not np.ndarray or (x.dtype, dtype) != _NARROWING:
+def _as_float32(x: Any) -> Array | None:
+    """NumPy's float64, as vector environments give rewards, if its norm shows that it fits."""
+    if type(x) is not np.ndarray or x.dtype != _FLOAT64:
         return None
-    try:
-        return x.astype(dtype)
-    except FloatingPointError:
-        return None
+    # Python's norm is the quicker for a few values. np.errstate would cost more than either.
+    norm = math.hypot(*x.tolist()) if x.ndim == 1 and len(x) <= 32 else np.vdot(x, x) ** 0.5
+    return x.astype(_FLOAT32) if norm < _FLOAT32_MAX else None

@@ -98,3 +98,15 @@ def test_a_stack_of_buffers_has_sizes_but_no_length():
     with pytest.raises(TypeError, match="stack of 2 buffers"):
         len(stacked)
     assert stacked.size.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("envs", [2, 100])
+def test_float64_rewards_round_into_float32_but_never_overflow(envs, to):
+    buf = replay.create(to({"reward": np.float32(0)}), 10 * envs, envs=envs)
+    for large in (4e38, -1e300):
+        with pytest.raises(ValueError, match="'reward'"):
+            replay.add(buf, {"reward": np.resize([1.0, large], envs)})
+    rewards = [0.1, 3e38, -np.inf, np.nan, 1e-60]
+    for reward in rewards:
+        buf = replay.add(buf, {"reward": np.full(envs, reward)})
+    np.testing.assert_equal(replay.contents(buf).reward[:, -1].tolist(), np.float32(rewards))
