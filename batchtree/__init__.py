@@ -1,11 +1,10 @@
 """Immutable batches of nested arrays, with pure functions for NumPy, torch and JAX."""
 
+from importlib import import_module as _import_module
 from sys import modules as _modules
+from typing import TYPE_CHECKING
 
-from . import distributed, lists, replay
-from ._arrow import from_arrow, to_arrow
-from ._datasets.dataset import Dataset
-from ._datasets.write import save_dataset
+from . import lists, replay
 from ._describe import describe
 from ._files import load, save
 from ._hooks import install as _install_hooks
@@ -41,6 +40,36 @@ from ._records.collate import collate, collate_columns
 from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list
 from ._transforms import at, compose, pipe
+
+# These load at their first use, to keep the import quick.
+_LATER = {
+    "Dataset": "_datasets.dataset",
+    "save_dataset": "_datasets.write",
+    "from_arrow": "_arrow",
+    "to_arrow": "_arrow",
+    "distributed": "distributed",
+}
+if TYPE_CHECKING:
+    from . import distributed
+    from ._arrow import from_arrow, to_arrow
+    from ._datasets.dataset import Dataset
+    from ._datasets.write import save_dataset
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = _import_module(f".{_LATER[name]}", __name__)
+        if name not in globals():  # Importing a public module has put it there.
+            getattr(module, name).__module__ = __name__
+            globals()[name] = getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LATER.keys() - globals().keys()]
+
+
+del TYPE_CHECKING
 
 __all__ = [
     "Batch",
@@ -121,7 +150,7 @@ __all__ = [
 
 # A pickled pipeline then names `batchtree.collate`, and outlives any move of the private modules.
 for _name in __all__:
-    if callable(globals()[_name]):
+    if callable(globals().get(_name)):
         globals()[_name].__module__ = __name__
 # Released pickles name these modules, whose classes and functions have moved.
 for _former, _present in {

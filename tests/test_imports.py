@@ -123,3 +123,17 @@ def test_to_torch_and_to_jax_import_their_library():
         print(jax.tree.leaves(b))
     """)
     assert output == "[Array([1], dtype=int32)]\n"
+
+
+def test_names_that_load_at_their_first_use_act_as_the_others():
+    output = run_code("""
+        import pickle, sys, torch
+        import batchtree as bt
+        print("batchtree._datasets" in sys.modules, set(bt.__all__) <= set(dir(bt)))
+        shard = torch.compile(lambda b: bt.distributed.shard(b * 2), backend="eager")
+        print(shard(bt.to_torch({"x": [1]})).x, hasattr(bt, "Data"))
+        print(pickle.loads(b"cbatchtree\\nto_arrow\\n.").__module__)
+        from batchtree import *
+        print(Dataset.__module__, Dataset is bt.Dataset)
+    """)
+    assert output == "False True\ntensor([2]) False\nbatchtree\nbatchtree True\n"

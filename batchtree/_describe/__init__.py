@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from .. import _backends as backends
-from .._datasets.dataset import Dataset
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
 from .._display.words import counted, number
@@ -57,7 +56,8 @@ def describe(tree: Any) -> "Description":
         >>> [path for path, field in bt.describe(b).items() if field.nan]
         ['obs.pos']
     """
-    return describe_pieces(tree._batchtree_parts() if isinstance(tree, Dataset) else [tree])
+    is_dataset = hasattr(type(tree), "_batchtree_parts")  # Its module may not be loaded.
+    return describe_pieces(tree._batchtree_parts() if is_dataset else [tree])
 
 
 def describe_pieces(pieces: Iterable[Any]) -> "Description":
