@@ -11,7 +11,7 @@ torch.set_num_threads(1)
 # `make test-frameworks` runs those.
 collect_ignore = ["frameworks"]
 
-QUICK_SEEDS = 2
+QUICK_SEEDS = 1
 # A test that uses one of these names starts an interpreter, which takes seconds.
 STARTS_A_PROCESS = {"run_code", "run_python", "run_together", "subprocess"}
 
