@@ -5,12 +5,12 @@ import pytest
 
 import batchtree as bt
 
-from .records_model import read, readable, same, type_of
+from .records_model import Lists, parts, read, readable, same, type_of
 from .steps import ALL, Chain, Refusal
 from .trees import cases, listed, packed_form
 
-#: The steps that may go through a second batch axis. The last gives one to lists within lists.
-NEED_PADDING = ("index_one", "index_two_axes", "stack", "pad_rows", "unpad_or_pack")
+#: The steps that may go through a second batch axis.
+NEED_PADDING = ("index_one", "index_two_axes", "stack", "pad_rows")
 
 
 def contents(*trees):
@@ -33,6 +33,13 @@ def check_step(chain, name, step):
     return result
 
 
+def needs_padding(chain, name):
+    """`pad` and `unpack` give a second batch axis only to lists that lie within lists."""
+    fields = [x for x in chain.type.values() if isinstance(x, Lists)]
+    is_nested = any(isinstance(part, Lists) for x in fields for _, part in parts(x.item))
+    return name in NEED_PADDING or (name == "unpad_or_pack" and is_nested)
+
+
 def check_packed_form(chain, name, step, rows):
     """The step gives the same rows from packed lists, unless it needs a second batch axis."""
     rng = np.random.default_rng(0)
@@ -40,7 +47,7 @@ def check_packed_form(chain, name, step, rows):
     try:
         result = step.call(tree, *args)
     except (TypeError, ValueError) as error:
-        if "bt.repad" in str(error) and name in NEED_PADDING:
+        if "bt.repad" in str(error) and needs_padding(chain, name):
             return
         raise
     assert same(read(bt.repad(result)), rows, step.tolerance), name

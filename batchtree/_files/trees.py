@@ -7,7 +7,7 @@ import numpy as np
 from .. import _backends as backends
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
-from .._tree.classes import described, rebuilt, registration_of
+from .._tree.classes import described, rebuilt
 from .._tree.kinds import MASKED, RAGGED, Kind, fault_in, unsupported
 from .._tree.namedtuples import class_name
 from .._tree.packed import PACKED
@@ -21,6 +21,7 @@ from .._tree.protocol import (
     WrapperNode,
     children_of,
     has_named_fields,
+    is_instance,
     kind_of,
     make_batch,
 )
@@ -47,7 +48,7 @@ def encode_tree(tree: Tree, writer: Writer, path: Path = (), route: Path = ()) -
             [encode_text(key), encode_tree(child, writer, (*path, key), (*route, key))]
             for key, child in (children_of(tree) or {}).items()
         ]
-        if registration_of(tree) is not None:
+        if is_instance(tree):
             writer.require_version(2)
             return {"type": "dataclass", **described(tree), "fields": fields}
         named = {} if type(tree) is PUBLIC["Batch"] else {"class": class_name(type(tree))}

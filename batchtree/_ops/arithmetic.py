@@ -204,6 +204,7 @@ def _prepared(
             call = _call_for(symbol, both[0][n], both[1][n], paired.path(n))
             leaf = both[varying[0]][n]
             is_bare = call.symbol == symbol and call.cast is None and n + 1 < len(both[0])
+            # JAX's weak types share their dtypes with others, and Python's numbers have none.
             backend = backends.of(leaf) if is_bare and key[-1][1] is not None else None
             if backend in (None, backends.JAX) or any(
                 [call[1 + i] is not both[i][n] for i in varying]
@@ -221,7 +222,7 @@ def _prepared(
 def _call_for(symbol: str, a: Any, b: Any, path: Path) -> _Call:
     """The operator with both sides converted to the dtype that it works in."""
     first = type_of(a)
-    # JAX's weak types share their dtypes with others, and Python's numbers have none.
+    # Two such arrays of one dtype need no conversion. JAX's may be weak.
     is_plain = first.dtype in ("float32", "float64") and first.backend not in (None, backends.JAX)
     if is_plain and symbol in ("+", "-", "*", "/") and type(b) is type(a) and b.dtype == a.dtype:
         return _Call(symbol, a, b)

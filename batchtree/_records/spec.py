@@ -27,6 +27,7 @@ from .._tree.protocol import (
     children_of,
     in_words,
     is_constant,
+    is_instance,
     kind_of,
     make_batch,
     make_tuple,
@@ -279,7 +280,7 @@ def _spec_of_parts(value: Any, path: Path) -> Spec:
     if not holds_space(value, path):
         return _spec_below(as_tree(value, path), 0)
     specs = {key: _spec_of_parts(x, (*path, key)) for key, x in (named_parts(value) or {}).items()}
-    if isinstance(value, tuple) or type(value) in REGISTERED:
+    if isinstance(value, tuple) or is_instance(value):
         return _fields_like(value, tuple(specs.items()))
     fields = {plain_key(key, path): spec for key, spec in specs.items()}
     return _record(fields, Codec(_unchanged, partial(_in_order, list(fields))))
