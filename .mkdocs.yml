@@ -16,6 +16,7 @@ nav:
   - lists.md
   - replay.md
   - jit.md
+  - frameworks.md
   - classes.md
   - looking.md
   - Files and scale:

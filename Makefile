@@ -13,7 +13,7 @@ test: .venv-test/ready
 
 # Other people's frameworks, in an environment of their own. It lacks what tests/conftest.py needs.
 test-frameworks: .venv-frameworks/ready
-	.venv-frameworks/bin/pytest -q --confcutdir tests/frameworks tests/frameworks
+	.venv-frameworks/bin/pytest -q -n 2 --dist loadfile --confcutdir tests/frameworks tests/frameworks
 
 # For use between commits. tests/conftest.py says what it leaves out.
 quick: .venv-test/ready

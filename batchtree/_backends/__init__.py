@@ -1,13 +1,17 @@
 """Finds the back end of a leaf. torch and JAX count only once the user has imported them."""
 
 import importlib
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from . import numpy_backend
 from .dtypes import Array, Shape
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Backend(Protocol):
@@ -16,7 +20,7 @@ class Backend(Protocol):
     NAME: str
 
     def is_traced(self, x: Array) -> bool:
-        """Whether the values of `x` cannot be read."""
+        """Whether the values of `x` cannot be read: it is traced, or held by other processes."""
 
     def may_need_gradient(self, x: Array) -> bool:
         """Whether a gradient could be taken through `x`, now or in a graph that is being made."""
@@ -51,6 +55,9 @@ class Backend(Protocol):
         """For each length, `width` bools, of which that many come first and are true."""
 
     def broadcast_to(self, x: Array, shape: Shape, /) -> Array: ...
+
+    def reshape(self, x: Array, shape: Shape, /) -> Array:
+        """For a shape with no -1 in it."""
 
     def concatenate(self, arrays: Sequence[Array], axis: int, /) -> Array: ...
 
@@ -203,11 +210,42 @@ def dtype_name(leaf: Any) -> str:
 
 def location(leaf: Array) -> Any:
     """A key that is equal for arrays of one library, on one device."""
-    return leaf.device if of(leaf) is TORCH else type(leaf)
+    backend: Any = of(leaf)
+    if backend is TORCH:
+        return leaf.device
+    return backend.location(leaf) if backend is JAX else type(leaf)
+
+
+def is_remote(leaf: Any) -> bool:
+    """Whether `leaf` is a JAX array of which other processes hold a part."""
+    return JAX is not None and isinstance(leaf, JAX.ARRAY_TYPE) and JAX.is_remote(leaf)
+
+
+def is_abstract(leaf: Any) -> bool:
+    """Whether `leaf` is a `jax.ShapeDtypeStruct`, which has a shape and a dtype but is no array."""
+    return JAX is not None and isinstance(leaf, JAX.ABSTRACT_TYPE)
+
+
+def lenient(fn: Callable[P, R]) -> Callable[P, R]:
+    """Exempts `fn` from JAX's strict modes. It must not call a function of the user's."""
+
+    @wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if is_compiling() or JAX is None or not JAX.is_strict():
+            return fn(*args, **kwargs)
+        with JAX.standard_rules():
+            return fn(*args, **kwargs)
+
+    return wrapper
 
 
 def is_traced(leaf: Any) -> bool:
     return is_compiling() or (type(leaf) is not np.ndarray and of(leaf).is_traced(leaf))
+
+
+def is_on_accelerator(leaf: Any) -> bool:
+    """Whether `leaf` is a tensor whose values can be read only by waiting for its device."""
+    return of(leaf) is TORCH and not is_traced(leaf) and not leaf.is_cpu
 
 
 def host(leaf: Any) -> Array:

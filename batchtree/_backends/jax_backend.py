@@ -1,37 +1,44 @@
 """The JAX back end. It is imported only once the user has imported JAX."""
 
 import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import dtypes, numpy_backend
+from . import dtypes, jax_modes, jax_sharding, lenient, numpy_backend
 from .dtypes import Array, Shape
+from .jax_modes import untrapped
+from .jax_sharding import across, beside, carried, names_of
 
 NAME = "jax"
 ARRAY_TYPE = jax.Array
+ABSTRACT_TYPE = jax.ShapeDtypeStruct
 TRACER_TYPE = jax.core.Tracer
 
 broadcast_to = jnp.broadcast_to
-clip = jnp.clip
-concatenate = jnp.concatenate
-stack = jnp.stack
-take_along = jnp.take_along_axis
-where = jnp.where
+clip = lenient(jnp.clip)
+where = lenient(untrapped(jnp.where))
 detach = jax.lax.stop_gradient
 dtype_name = numpy_backend.dtype_name
 working_dtype = numpy_backend.working_dtype
 as_operand = numpy_backend.as_operand
-index = operator.getitem
+is_remote = jax_sharding.is_remote
+is_strict = jax_modes.is_strict
+standard_rules = jax_modes.standard_rules
+traps_values = jax_modes.traps_values
 
 
 def is_traced(x: Array) -> bool:
+    # To read what other processes hold would wait for them, and only this one may be asking.
+    return isinstance(x, TRACER_TYPE) or is_remote(x)
+
+
+def may_need_gradient(x: Array) -> bool:
     return isinstance(x, TRACER_TYPE)
-
-
-may_need_gradient = is_traced
 
 
 def is_key(x: Array) -> bool:
@@ -39,6 +46,7 @@ def is_key(x: Array) -> bool:
     return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
 
 
+@lenient
 def to_numpy(x: Array) -> Array:
     if is_key(x):
         return np.asarray(jax.random.key_data(x))
@@ -47,63 +55,178 @@ def to_numpy(x: Array) -> Array:
     return np.asarray(x, np.float32 if is_foreign_float else None)
 
 
+def _own_copy(x: Array) -> Array:
+    """JAX may alias a NumPy buffer, and its arrays must never change."""
+    return np.array(x, x.dtype.newbyteorder("="))
+
+
+@lenient
 def asarray(x: Any, like: Array) -> Array:
-    if isinstance(x, np.ndarray):
-        # A copy: JAX may alias a NumPy buffer, and its arrays must never change.
+    if isinstance(x, ARRAY_TYPE):
+        own, sharding = beside(x, x.shape), beside(like, x.shape)
+        is_apart = (
+            own is not None and sharding is not None and own.device_set != sharding.device_set
+        )
+        return jax.device_put(x, sharding) if is_apart else x
+    if not isinstance(x, np.ndarray):
+        x = jnp.asarray(x)
+        sharding = None if is_traced(x) else beside(like, x.shape)
+        return x if sharding is None else asarray(np.asarray(x), like)
+    sharding = beside(like, x.shape)
+    placed = None if sharding is None else jax_sharding.from_host(_own_copy(x), sharding)
+    if placed is None or isinstance(placed, TRACER_TYPE):  # jax.jit places its own constants.
         return jnp.array(x.astype(x.dtype.newbyteorder("="), copy=False))
-    return jnp.asarray(x)
+    return placed
 
 
-def move(x: Array, device: Any) -> Array:
-    return jax.device_put(x, jax.devices(device)[0] if isinstance(device, str) else device)
+def move(x: Array, device: Any, rank: int | None = None) -> Array:
+    """A NumPy or JAX array on a device. A sharding splits at most its first `rank` axes."""
+    if isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+        x = x if isinstance(x, np.ndarray) or x.is_fully_addressable else np.asarray(x)
+    device = jax_sharding.for_leaf(device, x.ndim if rank is None else rank)
+    return jax.device_put(_own_copy(x) if isinstance(x, np.ndarray) else x, device)
+
+
+def location(x: Array) -> Any:
+    return beside(x, ()) or NAME
 
 
 def nearest_dtype(name: str) -> str:
     return str(jax.dtypes.canonicalize_dtype(name)) if name in dtypes.NATIVE else name
 
 
+@untrapped
 def astype(x: Array, name: str) -> Array:
     return x.astype(nearest_dtype(name))
 
 
-def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
-    dtype = like.dtype if name is None else nearest_dtype(name)
+def _filled(shape: Shape, dtype: Any, value: Any) -> Array:
     return jnp.zeros(shape, dtype) if value is None else jnp.full(shape, value, dtype)
+
+
+@lenient
+@untrapped
+def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
+    shape, dtype = tuple(shape), like.dtype if name is None else nearest_dtype(name)
+    if isinstance(like, TRACER_TYPE):
+        return jax_sharding.traced_beside(_filled(shape, dtype, value), like)
+    sharding = beside(like, shape)
+    if sharding is not None:
+        # Each device fills its own part. Given `device=`, JAX would make it on the default one.
+        fill = jax.jit(_filled, static_argnums=(0, 1), out_shardings=sharding)
+        placed = fill(shape, dtype, None if value is None else np.asarray(value, dtype))
+        if not isinstance(placed, TRACER_TYPE):
+            return placed
+    return _filled(shape, dtype, value)
 
 
 def arange(size: int, like: Array) -> Array:
     return jnp.arange(size)
 
 
+@lenient
 def length_mask(lengths: Array, width: int) -> Array:
     return jnp.arange(width) < lengths[..., None]
 
 
 def zero_outside(mask: Array, x: Array) -> Array:
-    return jnp.where(mask, x, full((), None, x))
+    return where(mask, x, _zero(x.dtype))
 
 
+def _zero(dtype: Any) -> Array:
+    is_number = dtypes.is_number(dtype.name)
+    return np.zeros((), dtype) if is_number else lenient(jnp.zeros)((), dtype)
+
+
+def _joined(fn: Callable[..., Array], arrays: Sequence[Array], axis: int) -> Array:
+    specs = [names_of(x) for x in arrays]
+    if not any(specs) or (len(set(specs)) == 1):
+        return fn(arrays, axis)
+    names = list(next(filter(None, specs)))
+    if fn is jnp.stack:
+        names.insert(axis, None)
+    return across(partial(fn, axis=axis), [list(arrays)], lambda shape: names)
+
+
+concatenate = lenient(untrapped(partial(_joined, jnp.concatenate)))
+stack = lenient(partial(_joined, jnp.stack))
+
+
+def _along(fn: Callable[..., Array], axis: int, x: Array, *others: Array) -> Array:
+    """`fn(x, *others)`, which moves values along an axis that may be sharded."""
+    if not any([names[axis] for names in map(names_of, (x, *others)) if names]):
+        return fn(x, *others)
+    return across(fn, [x, *others], lambda shape: names_of(x))
+
+
+@lenient
 def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
-    return getattr(x, op)(axis)
+    if op == "cumsum" and isinstance(axis, int):
+        return _along(partial(jnp.cumsum, axis=axis), axis, x)
+    return (untrapped(getattr(x, op)) if op in ("max", "min") else getattr(x, op))(axis)
 
 
+@lenient
 def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
-    return getattr(jax.ops, f"segment_{op}")(x, groups, count)
+    fn = partial(getattr(jax.ops, f"segment_{op}"), num_segments=count)
+    run = fn if op == "sum" else untrapped(fn)
+    if names_of(x) or names_of(groups):
+        return across(run, [x, groups], lambda shape: names_of(x))
+    return run(x, groups)
 
 
+@lenient
 def argsort(x: Array) -> Array:
-    return jnp.argsort(x, -1, stable=True)
+    return _along(partial(jnp.argsort, axis=-1, stable=True), -1, x)
 
 
 def true_first(mask: Array) -> Array:
     return argsort(~mask)
 
 
+@lenient
+@untrapped
+def take_along(x: Array, positions: Array, axis: int) -> Array:
+    return _along(partial(jnp.take_along_axis, axis=axis), axis, x, positions)
+
+
+def _is_whole(part: Any) -> bool:
+    return isinstance(part, slice) and part == slice(None)
+
+
+@lenient
+@untrapped
+def index(x: Array, parts: tuple[Any, ...]) -> Array:
+    on_axes = [part for part in parts if part is not None]
+    cuts = [name for name, part in zip(names_of(x), on_axes) if not _is_whole(part)]
+    if not (any(cuts) or any(map(names_of, parts))):
+        return x[parts]
+    if len(parts) == 1 and isinstance(parts[0], slice) and isinstance(x.shape[0], int):
+        # XLA fails to compile some slices of a sharded axis, but not the same gather.
+        parts = (np.arange(*parts[0].indices(x.shape[0])),)
+    return across(operator.getitem, [x, parts], partial(carried, x, x.ndim - len(on_axes)))
+
+
+@untrapped
+def reshape(x: Array, shape: Shape) -> Array:
+    if not names_of(x):
+        return x.reshape(shape)
+    ends = [a == b for a, b in zip(x.shape[:0:-1], shape[::-1])]
+    kept = [*ends, False].index(False)
+    return across(partial(jnp.reshape, shape=shape), [x], partial(carried, x, kept))
+
+
+@lenient
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    return x.at[parts].set(value)
+    if not any(map(names_of, (x, *parts, value))):
+        return x.at[parts].set(value)
+    return across(
+        lambda x, at, value: x.at[at].set(value), [x, parts, value], lambda _: names_of(x)
+    )
 
 
-overwrite = jax.jit(put, donate_argnums=0)
+overwrite = lenient(jax.jit(put, donate_argnums=0))
 
 
 def copy(x: Array) -> Array:
@@ -118,4 +241,5 @@ def layout(x: Array) -> tuple[int, list[tuple[int, int]]]:
 
 
 def may_overwrite(x: Array, value: Array) -> bool:
-    return not is_traced(value) and (not value.committed or value.devices() == x.devices())
+    is_traced = isinstance(value, TRACER_TYPE)
+    return not is_traced and (not value.committed or value.devices() == x.devices())

@@ -95,6 +95,10 @@ def length_mask(lengths: Array, width: int) -> Array:
     return windows.take(counts, 0) if lengths.size > width else windows[counts[None]][0]
 
 
+def reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
 def stack(arrays: Sequence[Array], axis: int) -> Array:
     # np.array is several times faster on small rows, but would nest arrays of objects.
     if axis == 0 and arrays[0].dtype.kind != "O":

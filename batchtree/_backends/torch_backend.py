@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 as_tensor = torch.as_tensor
 clip = torch.clamp
-is_compiling = torch.compiler.is_dynamo_compiling
+reshape = numpy_backend.reshape
+is_compiling = private.is_compiling
 is_compiler_active = private.is_compiler_active
 warn_while_compiling = private.warn_while_compiling
 
@@ -187,7 +188,7 @@ def _signed(x: Array) -> Array:
     return x.view(_SIGNED_TWINS[x.dtype])
 
 
-def _lacks_kernels(x: Array) -> bool:
+def lacks_kernels(x: Array) -> bool:
     return x.dtype in _SIGNED_TWINS or x.dtype in _TINY_FLOATS
 
 
@@ -247,7 +248,7 @@ def true_first(mask: Array) -> Array:
 
 
 def take_along(x: Array, positions: Array, axis: int) -> Array:
-    if _lacks_kernels(x):
+    if lacks_kernels(x):
         return _moved_back(take_along(_movable(x), positions, axis), x)
     shape = (*x.shape[:axis], positions.shape[axis], *x.shape[axis + 1 :])
     return x.gather(axis, positions.expand(shape))
@@ -290,13 +291,31 @@ def _scalar_axis(parts: Sequence[Any]) -> int | None:
     return at[0] if at[-1] - at[0] == len(at) - 1 else 0
 
 
+def in_same_layout(fn: Callable[[Array], Array], x: Array) -> Array:
+    """`fn(x)`, for an `fn` that gives new, contiguous rows. Channels that were last stay so.
+
+    They are the axis after the rows, or with more batch axes the third from the end.
+    """
+    if x.ndim >= 4 and not is_compiling() and x.layout is DENSE and x.stride(-1) != 1:
+        for axis in (1 - x.ndim, -3):
+            if x.stride(axis) == 1 and x.stride(-1) == x.shape[axis] > 1:
+                return fn(x.movedim(axis, -1)).movedim(-1, axis)
+    return fn(x)
+
+
+def _rows_at(x: Array, rows: Array) -> Array:
+    # Many times faster than indexing on large rows. Concrete indices are never negative here.
+    return in_same_layout(lambda x: x.index_select(0, rows), x)
+
+
 def index(x: Array, parts: tuple[Any, ...]) -> Array:
     if x.dtype in _SIGNED_TWINS or (x.dtype in _TINY_FLOATS and any(map(_is_reversed, parts))):
         return _moved_back(index(_movable(x), parts), x)
     if len(parts) == 1 and isinstance(parts[0], torch.Tensor) and not is_traced(parts[0]):
-        # Many times faster than indexing on large rows. Concrete indices are never negative here.
         rows = parts[0]
-        return x.index_select(0, rows.reshape(-1)).reshape((*rows.shape, *x.shape[1:]))
+        if rows.ndim == 1:
+            return _rows_at(x, rows)
+        return _rows_at(x, rows.reshape(-1)).reshape((*rows.shape, *x.shape[1:]))
     forward = []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
@@ -315,7 +334,7 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
 
 
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    if _lacks_kernels(x):
+    if lacks_kernels(x):
         return _moved_back(put(_movable(x), parts, _movable(value)), x)
     flipped, forward = [], []
     for part, axis in _with_axes(parts):
@@ -334,7 +353,8 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     for part in where_to:
         if isinstance(part, torch.Tensor):
             seed = seed + part.new_zeros((), dtype=x.dtype)
-    out = (seed + x.new_zeros(())).new_empty(x.shape).copy_(source)
+    seed = seed + x.new_zeros(())
+    out = in_same_layout(lambda like: seed.new_empty(like.shape), x).copy_(source)
     out[where_to] = value
     return out.flip(flipped) if flipped else out
 
@@ -354,7 +374,7 @@ def may_overwrite(x: Array, value: Array) -> bool:
 
 def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     target = x
-    if _lacks_kernels(x):
+    if lacks_kernels(x):
         bits = _SIGNED_TWINS.get(x.dtype, torch.int8)
         target, value = x.view(bits), value.view(bits)
     tensors = [asarray(part, x) if isinstance(part, np.ndarray) else part for part in parts]
@@ -363,7 +383,8 @@ def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
 
 
 def suit_take(arrays: Sequence[Array]) -> bool:
-    return True  # `index_select` reads strided tensors in place.
+    # `index_select` reads strided tensors in place, but images may have a layout to keep.
+    return max(map(torch.Tensor.dim, arrays), default=0) < 4
 
 
 def take_rows(arrays: Sequence[Array], rows: Any, all_suit: bool) -> list[Array] | None:
@@ -377,7 +398,9 @@ def take_rows(arrays: Sequence[Array], rows: Any, all_suit: bool) -> list[Array]
     if not rows.is_cpu or not arrays[0].numel():
         return None
     try:
-        return [x.index_select(0, rows) for x in arrays]
+        if all_suit:
+            return [x.index_select(0, rows) for x in arrays]
+        return [x.index_select(0, rows) if x.ndim < 4 else _rows_at(x, rows) for x in arrays]
     except (IndexError, RuntimeError):  # Negative or out of range: the general path decides.
         return None
 

@@ -1,16 +1,19 @@
-"""Torch's private functions, which tell how a tensor is being traced.
+"""Torch's private functions, most of which tell how a tensor is being traced.
 
 Any release of torch may move one. Each then gives way to the answer that holds outside a tracer,
 so that eager work goes on.
 """
 
 import contextlib
+import math
 import operator
 import sys
 import warnings
 from typing import Any
 
 import torch
+
+_OLDEST_COMPILER = "2.13"
 
 
 def _found(name: str, otherwise: Any) -> Any:
@@ -37,6 +40,7 @@ _PRE_DISPATCH = _found("_C.DispatchKey.PreDispatch", None)
 _frame_callback = _found("_C._dynamo.eval_frame.get_eval_frame_callback", _no)
 _FX = _found("fx._symbolic_trace", None)
 _FORWARD_AD = _found("autograd.forward_ad", None)
+_new_shared = _found("UntypedStorage._new_shared", None)
 
 
 def without_grad_wrappers(x: Any) -> Any:
@@ -67,6 +71,13 @@ def is_in_forward_mode() -> bool:
     return bool(getattr(_FORWARD_AD, "_current_level", 0) >= 0)
 
 
+def empty_shared(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    if _new_shared is None:
+        return torch.empty(shape, dtype=dtype, device="cpu").share_memory_()  # type: ignore[no-untyped-call, no-any-return]
+    storage = _new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
+
+
 def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
 
@@ -77,5 +88,25 @@ def warn_while_compiling(message: str) -> bool:
     return True
 
 
+def _refuse_old_compiler() -> bool:
+    raise RuntimeError(
+        f"batchtree needs torch {_OLDEST_COMPILER} or later under torch.compile and torch.export, "
+        f"but this is torch {torch.__version__}. Upgrade torch, or pass the compiled function "
+        "plain tensors, and call batchtree outside it."
+    )
+
+
+def _is_not_compiling_or_raise() -> bool:
+    # The compiler would catch an error in code that it traces, and hide it behind one of its own.
+    return torch.compiler.is_dynamo_compiling() and _refuse_old_compiler()
+
+
+is_compiling = (
+    torch.compiler.is_dynamo_compiling
+    if torch.__version__ >= f"{_OLDEST_COMPILER}.0.dev0"  # It compares as a version.
+    else _is_not_compiling_or_raise
+)
+
 # What `torch.compiler.assume_constant_result` does, without its slow import of the compiler.
-vars(warn_while_compiling)["_dynamo_marked_constant"] = True
+for _run_while_tracing in (warn_while_compiling, _refuse_old_compiler):
+    vars(_run_while_tracing)["_dynamo_marked_constant"] = True

@@ -1,4 +1,4 @@
-"""Registers the nodes with torch and JAX, whether those are imported before or after us.
+"""Registers the nodes with torch, JAX and Flax, whether those are imported before or after us.
 
 wrapt has a post-import hook too, but that is all that we would take from it, and the package stays
 at three required dependencies.
@@ -19,12 +19,13 @@ Callback = Callable[[str], None]
 T = TypeVar("T")
 
 
-_LIBRARIES = ("torch", "jax")
+_LIBRARIES = ("torch", "jax", "flax")
 
 
 def _connect(library: str) -> None:
     try:
-        backends.load(library)
+        if library != "flax":
+            backends.load(library)
         importlib.import_module(f"{__name__}.{library}_hooks")  # Runs once, as any import does.
     except Exception as error:  # This runs inside the user's own import, which must not fail.
         warnings.warn(

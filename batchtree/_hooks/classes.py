@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from .._tree.classes import RegisteredClass
-from .._tree.engine import add_dataclass
+from .._tree.engine import add_class
 from .._tree.protocol import REGISTERED, Node
 
 
@@ -22,7 +22,7 @@ def register_class(cls: Any) -> None:
     }
     # A framework leaves out what the constructor derives, which need not be static.
     static |= _kept_out_of_leaves(cls, names) & {field.name for field in fields if field.init}
-    add_dataclass(RegisteredClass(cls, names, static))
+    add_class(RegisteredClass(cls, names, static))
 
 
 def _require_plain_dataclass(cls: Any) -> None:

@@ -1,6 +1,5 @@
 """Importing this registers every node class with torch's pytrees, `torch.load` and `DataLoader`."""
 
-import ast
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -11,12 +10,12 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .. import _backends as backends
 from .._nodes.base import Frozen, pickled
-from .._ops.convert import to_torch
-from .._ops.join import stack
-from .._ops.split import LazyRows, gathered
+from .._ops.split import LazyRows
 from .._tree.classes import RegisteredClass
-from .._tree.engine import add_dataclass_registrar, add_registrar, node_functions
-from .._tree.protocol import BatchNode, Node, StaticNode, static_key, static_value
+from .._tree.engine import add_registrar, node_functions
+from .._tree.protocol import BatchNode, Node, StaticNode
+from .statics import dump_static, load_static
+from .torch_collate import collate_nodes
 
 
 def _register(cls: type[Node]) -> None:
@@ -37,8 +36,8 @@ def _register(cls: type[Node]) -> None:
         flatten,
         lambda children, metadata: unflatten_node(metadata, list(children)),
         serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
-        to_dumpable_context=_dump_static if is_static else list,
-        from_dumpable_context=_load_static if is_static else tuple,
+        to_dumpable_context=dump_static if is_static else list,
+        from_dumpable_context=load_static if is_static else tuple,
         flatten_with_keys_fn=flatten_with_keys,
     )
     torch.serialization.add_safe_globals([cls])
@@ -56,12 +55,12 @@ def _register_dataclass(own: RegisteredClass) -> None:
             lambda instance: own.flatten(instance),
             lambda children, metadata: own.unflatten(metadata, children),
             serialized_type_name=f"{own.cls.__module__}.{own.cls.__qualname__}",
-            to_dumpable_context=lambda keys: [_dump_static(key) for key in keys],
-            from_dumpable_context=lambda texts: tuple(map(_load_static, texts)),
+            to_dumpable_context=lambda keys: [dump_static(key) for key in keys],
+            from_dumpable_context=lambda texts: tuple(map(load_static, texts)),
             flatten_with_keys_fn=flatten_with_keys,
         )
     torch.serialization.add_safe_globals([own.cls])
-    default_collate_fn_map.setdefault(own.cls, _collate)
+    default_collate_fn_map.setdefault(own.cls, collate_nodes)
 
 
 def _reduce_for_another_process(node: Node) -> Any:
@@ -71,29 +70,6 @@ def _reduce_for_another_process(node: Node) -> Any:
     return pickled(node, lambda x: x if x.is_shared() else backends.TORCH.without_spare_storage(x))
 
 
-def _dump_static(key: tuple[Any, ...]) -> str:
-    text = repr(static_value(key))
-    try:
-        if _load_static(text) == key:
-            return text
-    except (ValueError, SyntaxError):
-        pass
-    raise TypeError(
-        f"Static({text}) cannot be saved in an exported program. Use None, numbers, strings, "
-        "bytes, or tuples of those."
-    )
-
-
-def _load_static(text: str) -> tuple[Any, ...]:
-    return static_key(ast.literal_eval(text))
-
-
-def _collate(rows: list[Node], *, collate_fn_map: Any = None) -> Any:
-    tree = gathered(rows)
-    return to_torch(stack(rows) if tree is None else tree)
-
-
-add_registrar(_register)
-add_dataclass_registrar(_register_dataclass)
+add_registrar(_register, _register_dataclass)
 pytree.register_pytree_node(LazyRows, lambda rows: (list(rows), None), lambda rows, _: list(rows))
-default_collate_fn_map[Node] = _collate
+default_collate_fn_map[Node] = collate_nodes

@@ -1,7 +1,8 @@
 """What all nodes have in common: immutability, registration, pickling, and the operators."""
 
+import copy
 import copyreg
-import dataclasses
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
@@ -17,6 +18,7 @@ from .._ops.convert import move_tree, pin_tree
 from .._ops.index import is_path, iterate_rows, read_path, select_rows
 from .._ops.split import rows_at
 from .._tree.engine import add_class, flatten, map_leaves
+from .._tree.hints import Loadable
 from .._tree.paths import all_paths, dotted, find
 from .._tree.protocol import (
     BatchNode,
@@ -31,9 +33,17 @@ from .._tree.protocol import (
     marker_of,
 )
 from .._tree.shapes import length_of, shared_shape
+from .dataclass_view import Fields, Model, key_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 N = TypeVar("N", bound=Node)
+
+
+class _Method(property):
+    """Callable on the class, as a function is. Lightning moves only what has such a `to`."""
+
+    def __call__(self, node: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__get__(node)(*args, **kwargs)
 
 
 def method(fn: F) -> F:
@@ -43,12 +53,7 @@ def method(fn: F) -> F:
     def bind(self: Any) -> Any:
         return partial(fn, self)  # torch.compile cannot trace types.MethodType.
 
-    return cast(F, property(bind))
-
-
-@dataclasses.dataclass(repr=False)
-class _DataclassView:
-    _batchtree_children: Any
+    return cast(F, _Method(bind))
 
 
 class Frozen(Node):
@@ -69,8 +74,11 @@ class Frozen(Node):
 
     if not TYPE_CHECKING:  # Type checkers would take a `__setattr__` to allow any assignment.
 
-        def __setattr__(self, name: str, value: Any) -> NoReturn:
-            raise _attribute_error(self, f"bt.update(tree, {name}=...)")
+        def __setattr__(self, name: str, value: Any) -> None:
+            # Lightning maps over a dataclass by assigning to a copy that nothing else has seen.
+            if _caller() != "lightning_utilities.core.apply_func":
+                raise _attribute_error(self, f"bt.update(tree, {name}=...)")
+            self.__dict__[key_for(self, name)] = value
 
         def __delattr__(self, name: str) -> NoReturn:
             raise _attribute_error(self, f"bt.drop(tree, {name!r}) or bt.update")
@@ -81,8 +89,23 @@ class Frozen(Node):
     def __copy__(self) -> Self:
         return make_node(type(self), self.__dict__, self.__dict__.values())
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        # The pickled form has new views and tuples, which would not be found in the memo.
+        if all(id(child) in memo and memo[id(child)] is child for child in self.__dict__.values()):
+            return self.__copy__()
+        return copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+
+
+#: Lightning looks for a batch's size by iterating it, down to its scalars.
+_GUESS_THE_SIZE = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
+
+
+def _caller() -> str | None:
+    """The module that called the function that calls this."""
+    return None if backends.is_compiling() else sys._getframe(2).f_globals.get("__name__")
 
 
 def pickled(node: Node, prepare: Callable[[Any], Any]) -> tuple[Any, ...]:
@@ -123,7 +146,7 @@ def _operator(symbol: str, *, is_reflected: bool = False) -> Callable[[N, Any], 
     return operate
 
 
-class Container(Frozen, abstract=True):
+class Container(Frozen, Loadable, abstract=True):
     """A node with rows: indexing, iteration, comparison and arithmetic."""
 
     __slots__ = ()
@@ -132,14 +155,13 @@ class Container(Frozen, abstract=True):
     __array_ufunc__: ClassVar[None] = None
 
     if not TYPE_CHECKING:
-        # DistributedDataParallel looks for tensors inside an output only if it is a dataclass.
-        __dataclass_fields__ = _DataclassView.__dataclass_fields__
+        __dataclass_fields__ = Fields()
         # pprint reads this from every dataclass, to learn whether it has a repr of its own.
-        __dataclass_params__ = _DataclassView.__dataclass_params__
+        __dataclass_params__ = Model.__dataclass_params__
 
         @property
-        def _batchtree_children(self) -> list[Any]:
-            return list(self.__dict__.values())
+        def _batchtree_source(self) -> Self:
+            return self
 
     @property
     def shape(self) -> Shape:
@@ -199,7 +221,12 @@ class Container(Frozen, abstract=True):
         return length_of(flatten(self))
 
     def __iter__(self) -> Iterator[Self]:
-        return iterate_rows(self)
+        try:
+            return iterate_rows(self)
+        except (TypeError, ValueError) as error:
+            if _caller() in _GUESS_THE_SIZE:
+                error.add_note("Tell Lightning the size: self.log(..., batch_size=len(batch)).")
+            raise
 
     def __contains__(self, path: object) -> bool:
         if not isinstance(path, (str, tuple)):
@@ -238,7 +265,7 @@ class Container(Frozen, abstract=True):
         # Only what can follow a dot; the other fields complete after `["`.
         return [name for name in object.__dir__(self) if name.isidentifier()]
 
-    __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)
+    __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)  # type: ignore[assignment]
     __sub__, __rsub__ = _operator("-"), _operator("-", is_reflected=True)
     __mul__, __rmul__ = _operator("*"), _operator("*", is_reflected=True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", is_reflected=True)

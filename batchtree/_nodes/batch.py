@@ -16,6 +16,7 @@ from .._tree.paths import show_all, unknown_path
 from .._tree.protocol import PUBLIC, BatchNode, in_words
 from .._tree.shapes import require_equal_lengths
 from .base import Container, method
+from .dataclass_view import SOURCE, fill_replacement, key_for, replaceable
 
 
 class Batch(Container, BatchNode):
@@ -48,6 +49,9 @@ class Batch(Container, BatchNode):
     def __init__(self, data: Any = None, /, **fields: Any) -> None:
         if self.__dict__:
             raise AttributeError("A Batch is immutable. Make a changed one with bt.update.")
+        if SOURCE in fields:  # What `replaceable` does, without the cost of its call.
+            fill_replacement(self, fields)
+            return
         parts: list[Any] = []
         fill_batch(self, given_fields(data, fields), (), 0, parts)
         fix = "Give every field the same rows, or build one record with bt.record(...)."
@@ -56,6 +60,11 @@ class Batch(Container, BatchNode):
         except RuntimeError:  # A nested tensor may have no shape.
             refuse_sparse(flatten(self))
             raise
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = replaceable(cls.__init__)  # type: ignore[method-assign]
+        super().__init_subclass__(**kwargs)
 
     @method
     def keys(self) -> KeysView[str]:
@@ -80,7 +89,10 @@ class Batch(Container, BatchNode):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # Libraries probe for these all the time.
             raise AttributeError(f"There is no field '{name}'.")
-        raise AttributeError(unknown_path(name, self.__dict__))
+        key = key_for(self, name)
+        if key is None:
+            raise AttributeError(unknown_path(name, self.__dict__))
+        return self.__dict__[key]
 
 
 PUBLIC["Batch"] = Batch
@@ -103,8 +115,6 @@ def record(data: Any = None, /, **fields: Any) -> Batch:
 
 def given_fields(data: Any, fields: dict[str, Any]) -> Mapping[Any, Any]:
     """The fields that a constructor's arguments stand for. Keywords win, as in `dict`."""
-    if "_batchtree_children" in fields:
-        raise TypeError("A Batch is not a real dataclass. For dataclasses.replace, use bt.update.")
     if data is None:
         return fields
     own = data if type(data) is dict else fields_of(data)

@@ -1,7 +1,7 @@
 """The nodes that wrap other values: `Ragged`, `Packed`, `Masked` and `Static`."""
 
 import reprlib
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from .. import _backends as backends
 from .._backends.dtypes import Array
@@ -9,6 +9,7 @@ from .._ops.arithmetic import binary, is_item
 from .._ops.coerce import as_tree
 from .._ops.foreign import require_plain_index
 from .._tree.engine import flatten, map_leaves
+from .._tree.hints import AnyArray
 from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
 from .._tree.offsets import lengths_of
 from .._tree.packed import PACKED, PAD_FIRST, PackedNode
@@ -25,11 +26,17 @@ from .._tree.protocol import PUBLIC, Path, StaticNode, WrapperNode, kind_of, rew
 from .._tree.shapes import require_choice
 from .._tree.walks import map_rows
 from .base import Container, Frozen
+from .dataclass_view import replaceable
 
 
 class _Wrapper(Container, abstract=True):
     __slots__ = ()
     __hash__: ClassVar[None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = replaceable(cls.__init__)  # type: ignore[method-assign]
+        super().__init_subclass__(**kwargs)
 
     def __eq__(self, other: object) -> Any:
         return binary("==", self, other) if is_item(other) else Container.__eq__(self, other)
@@ -75,6 +82,8 @@ class Ragged(_Wrapper, RaggedNode):
         [[1, 2, 3], [4]]
     """
 
+    lengths: AnyArray
+
     def __init__(self, values: Any, lengths: Any) -> None:
         _initialize(self, values, lengths)
 
@@ -89,15 +98,16 @@ class Ragged(_Wrapper, RaggedNode):
         return max_len(self)
 
     @property
-    def mask(self) -> Any:
+    def mask(self) -> AnyArray:
         """True where there is an item, of shape `[*batch, max_len]`.
 
         Examples:
             >>> bt.pad([[1, 2], [3]]).mask.tolist()
             [[True, True], [True, False]]
         """
-        return present_in(self)
+        return cast(AnyArray, present_in(self))
 
+    @backends.lenient
     def dense(self, fill: Any = 0, side: Literal["right", "left"] = "right") -> tuple[Any, Any]:
         """`(values, mask)`, with `fill` in all the padding.
 
@@ -142,11 +152,14 @@ class Packed(_Wrapper, PackedNode):
         [[4], [1, 2, 3]]
     """
 
+    offsets: AnyArray
+
     def __init__(self, values: Any, offsets: Any) -> None:
         _initialize(self, values, offsets)
 
     @property
-    def lengths(self) -> Any:
+    @backends.lenient
+    def lengths(self) -> AnyArray:
         """The number of items in each list.
 
         Examples:
@@ -154,7 +167,7 @@ class Packed(_Wrapper, PackedNode):
             array([3, 0, 1])
         """
         require_marker_dtype(PACKED, self.offsets, ())
-        return lengths_of(self.offsets)
+        return cast(AnyArray, lengths_of(self.offsets))
 
 
 class Masked(_Wrapper, MaskedNode):
@@ -175,9 +188,12 @@ class Masked(_Wrapper, MaskedNode):
         [8, None, 10]
     """
 
+    valid: AnyArray
+
     def __init__(self, values: Any, valid: Any) -> None:
         _initialize(self, values, valid)
 
+    @backends.lenient
     def dense(self, fill: Any = 0) -> tuple[Any, Any]:
         """`(values, valid)`, with `fill` (a scalar, or `{path: scalar}`) in the absent rows.
 

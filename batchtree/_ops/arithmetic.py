@@ -90,6 +90,7 @@ def is_item(value: Any) -> bool:
     return isinstance(value, _COMPARABLE) or backends.is_array(value) or is_python_number(value)
 
 
+@backends.lenient
 def binary(symbol: str, a: Any, b: Any) -> Tree:
     """`a <symbol> b`, of which at least one is a node."""
     if backends.is_compiling():
@@ -120,6 +121,7 @@ def binary(symbol: str, a: Any, b: Any) -> Tree:
     return paired.rebuilt([_run(call, present[n], paired.path(n)) for n, call in enumerate(calls)])
 
 
+@backends.lenient
 def unary(symbol: str, tree: Tree) -> Tree:
     tree = _as_flags_if_untyped(tree) if symbol == "~" else tree
     (function, kinds), paired, results = _UNARY[symbol], Paired([tree]), []
@@ -344,8 +346,7 @@ def _run(call: _Call, present: Array | None, path: Path) -> Any:
         backend = backends.of(padded)
         if backend is backends.NUMPY:  # It would warn of what the padding holds.
             function = partial(_numpy_where, own, broadcastable(present, padded))
-        # The gradient of a sum does not depend on its terms. In these, 0 * NaN would be NaN.
-        elif symbol in ("*", "/", "**") and any([backend.may_need_gradient(x) for x in arrays]):
+        elif _padding_could_show(symbol, arrays, backend):
             a, b = [
                 keep_present(x, present, 1) if backends.is_array(x) and x.ndim == padded.ndim else x
                 for x in (a, b)
@@ -355,6 +356,13 @@ def _run(call: _Call, present: Array | None, path: Path) -> Any:
     except TypeError as error:
         raise _no_such_operator(path, symbol, [type_of(a), type_of(b)]) from error
     return out if cast is None else backends.of(out).astype(out, cast)
+
+
+def _padding_could_show(symbol: str, arrays: list[Array], backend: Backend) -> bool:
+    if backend.NAME == "jax" and backends.JAX.traps_values():
+        return True
+    # The gradient of a sum does not depend on its terms. In these, 0 * NaN would be NaN.
+    return symbol in ("*", "/", "**") and any([backend.may_need_gradient(x) for x in arrays])
 
 
 def _numpy_where(own: _Operator, present: Array, a: Any, b: Any) -> Array:

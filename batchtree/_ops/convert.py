@@ -13,7 +13,7 @@ from .._tree.engine import flatten, map_leaves, places_of, rebuild, traits_of
 from .._tree.padding import ignoring_padding
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree
-from .._tree.tracing import breaks_graph, concrete, may_break_graph
+from .._tree.tracing import breaks_graph, concrete, may_break_graph, remote_error
 from .coerce import as_tree, keeps_type
 from .foreign import names_sparse_leaves
 
@@ -157,12 +157,24 @@ def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
     def convert(leaf: Any, name: str, path: Path) -> Array:
         name = jax.nearest_dtype(name)
         if backends.of(leaf) is not jax:
-            leaf = jax.asarray(cast_exactly(_on_host(leaf, path), name, path, fix), None)
-        elif jax.nearest_dtype(jax.dtype_name(leaf)) != jax.dtype_name(leaf):
+            leaf = cast_exactly(_on_host(leaf, path), name, path, fix)
+            return jax.asarray(leaf, None) if device is None else moved(leaf, path)
+        if jax.nearest_dtype(jax.dtype_name(leaf)) != jax.dtype_name(leaf):
             leaf = cast_exactly(leaf, name, path, fix)  # It was made while 64 bits were on.
         leaf = jax.astype(leaf, name)
-        return leaf if device is None else jax.move(leaf, device)
+        return leaf if device is None else moved(leaf, path)
 
+    def moved(leaf: Array, path: Path) -> Array:
+        if isinstance(device, str) and backends.is_remote(leaf):
+            raise remote_error(f"Moving {show(path)} to one device")
+        try:
+            return jax.move(leaf, device, 0 if path in packed else None)
+        except ValueError as error:
+            error.add_note(f"In {show(path)}, of shape {leaf.shape}.")
+            raise
+
+    # A sharding splits rows, which the leaves of a Packed do not have.
+    packed = {place.path for place in places_of(flatten(tree)) if not place.has_rows}
     return ignoring_padding(lambda trees: _convert(trees[0], dtype, convert), [tree])
 
 

@@ -233,19 +233,26 @@ def _taken_part(tree: Tree, target: Path) -> Path | None:
     return None
 
 
-def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
+def to_dict(b: Any, *, flat: bool = False, plain: bool = False) -> dict[str, Any]:
     """The fields as nested dicts, or with `flat` as one dict of dotted paths.
 
-    A Ragged, Masked or Static field stays as it is.
+    A Ragged, Masked or Static field stays as it is, unless the dict is to be `plain`, for code that
+    looks only into dicts. A Ragged is then its `values` and `lengths`, a Masked its `values` and
+    `valid`, and a Static its value. A Packed is refused, as its arrays cannot be split by row.
 
     Examples:
         >>> bt.to_dict(bt.Batch(obs={"pos": [1]}), flat=True)
         {'obs.pos': array([1])}
+        >>> bt.to_dict(bt.Batch(ids=bt.pad([[7]])), plain=True)
+        {'ids': {'lengths': array([1]), 'values': array([[7]])}}
     """
     tree = fields_outermost(_tree_with_fields(b, "to_dict"))
+    if plain:
+        require_row_leaves(flatten(tree), "A plain dict")
+        tree = _wrappers_as_fields(tree)
     children = children_of(tree) or {}
     if not flat:
-        return {str(key): as_dicts(child) for key, child in children.items()}
+        return {str(key): as_dicts(child, plain=plain) for key, child in children.items()}
     out: dict[str, Any] = {}
     seen: dict[str, Path] = {}
     closed: set[Path] = set()  # A wrapper is one value, whatever fields it has.
@@ -259,14 +266,23 @@ def to_dict(b: Any, *, flat: bool = False) -> dict[str, Any]:
                 f"The paths {seen[name]} and {path} would both be the key '{name}'. Rename one, or "
                 "use flat=False."
             )
-        seen[name], out[name] = path, as_dicts(value)
+        seen[name], out[name] = path, as_dicts(value, plain=plain)
     return out
 
 
-def as_dicts(tree: Tree) -> Any:
+def _wrappers_as_fields(tree: Tree) -> Tree:
+    def as_fields(node: WrapperNode, path: Path) -> Tree:
+        return make_batch({**node.__dict__, "values": _wrappers_as_fields(node.values)})
+
+    return map_tree(tree, wrapper=as_fields)
+
+
+def as_dicts(tree: Tree, *, plain: bool = False) -> Any:
     if isinstance(tree, BatchNode):
-        return {key: as_dicts(child) for key, child in tree.__dict__.items()}
-    return make_tuple(type(tree), [as_dicts(x) for x in tree]) if isinstance(tree, tuple) else tree
+        return {key: as_dicts(child, plain=plain) for key, child in tree.__dict__.items()}
+    if isinstance(tree, tuple):
+        return make_tuple(type(tree), [as_dicts(x, plain=plain) for x in tree])
+    return tree.value if plain and isinstance(tree, StaticNode) else tree
 
 
 def partition(b: Any, where: Where) -> tuple[Any, Any]:
@@ -480,7 +496,8 @@ def _as_value_of(node: WrapperNode, value: Tree, path: Path, outer: Wrappers) ->
             present = present_in(wrapper, present, path)
         if isinstance(node, PackedNode) and isinstance(value, LISTS):
             lists = PACKED.adopt(value, node, path)
-            require_same_lengths(lengths_of(marker), lengths_of(lists.offsets), present, path)
+            if lists.offsets is not marker:
+                require_same_lengths(lengths_of(marker), lengths_of(lists.offsets), present, path)
             return laid_out(lists, marker, size_of(node))
         if isinstance(node, RaggedNode) and isinstance(value, RaggedNode):
             require_same_lengths(marker, value.lengths, present, path)

@@ -103,9 +103,11 @@ def _taken(flat: Flat, backend: FastBackend, rows: Any) -> list[Array] | None:
 def _each_at(flat: Flat, idx: int | slice) -> list[Any]:
     # Not a comprehension: torch.compile makes a constant of a slice that one captures.
     leaves = []
+    is_fast = (flat.traits or traits_of(flat))[0] is not None
     try:
         for leaf in flat.leaves:
-            leaves.append(leaf[idx])
+            is_jax = not is_fast and backends.of(leaf) is backends.JAX  # It may be sharded.
+            leaves.append(backends.JAX.index(leaf, (idx,)) if is_jax else leaf[idx])
     except (RuntimeError, TypeError):
         refuse_sparse(flat)
         raise
@@ -132,6 +134,7 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
         raise
 
 
+@backends.lenient
 def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
     """For a tree in which some leaves lack the rows, so that each wrapper must take its own."""
     parts = selection.parts or [slice(None)]
@@ -195,11 +198,13 @@ class Selection:
 
     `parts` holds only None, ints, slices and integer arrays. Concrete arrays are NumPy's, checked
     and not negative. A traced boolean mask has no such form, and is kept as `traced_mask`.
+    So is one that is to stay `unread`.
     """
 
-    def __init__(self, flat: Flat, idx: Any) -> None:
+    def __init__(self, flat: Flat, idx: Any, *, unread: bool = False) -> None:
         like = flat.leaves[0] if flat.leaves else None
-        given = [_normal(part, like) for part in (idx if isinstance(idx, tuple) else (idx,))]
+        parts = idx if isinstance(idx, tuple) else (idx,)
+        given = [idx] if unread else [_normal(part, like) for part in parts]
         given, skipped = _without_ellipsis(flat, given)
         #: How many leading axes the index consumes.
         self.rank = sum([_axes_taken(part) for part in given])
@@ -237,7 +242,7 @@ class Selection:
                     f"The mask has shape {shape_of(part)}, but the axes that it indexes have "
                     f"shape {sizes}. Give it one bool for each row."
                 )
-            if not backends.is_traced(part):
+            if not (backends.is_traced(part) or backends.is_on_accelerator(part)):
                 self.parts += part.nonzero()
             elif part is self.mask:
                 self.traced_mask = part
@@ -409,6 +414,8 @@ def reshape(tree: Any, shape: Any, *, ndim: int = 1) -> Any:
     new = [rows // known if n == -1 else n for n in sizes]
     leaves = flat.leaves if ndim else map(backends.as_array, flat.leaves)
     shapes = [(*new, *shape[ndim:]) for shape in shapes_of(flat)]
+    if traits_of(flat)[0] is None:  # JAX's may be sharded.
+        return rebuild(flat, [backends.of(x).reshape(x, to) for x, to in zip(leaves, shapes)])
     return rebuild(flat, [x.reshape(shape) for x, shape in zip(leaves, shapes)], None, flat.traits)
 
 

@@ -152,6 +152,7 @@ def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
 PUBLIC["stack"] = stack_records
 
 
+@backends.lenient
 def join(
     trees: Sequence[Tree],
     axis: int = 0,

@@ -44,6 +44,7 @@ _BY_COLLATE = padding_advice(
 )
 
 
+@backends.lenient
 def pad(
     items: Any,
     *,
@@ -215,6 +216,7 @@ def pack(r: Ragged | Packed) -> tuple[Any, Any]:
 
 
 @may_break_graph
+@backends.lenient
 def unpack(values: Any, offsets: Any) -> Ragged:
     """The inverse of `pack`: a Ragged as wide as its longest list.
 
@@ -243,6 +245,7 @@ def unpack(values: Any, offsets: Any) -> Ragged:
 
 
 @may_break_graph
+@backends.lenient
 def segment(tree: Any, ends: Any, *, keep: Any = None, length: int | None = None) -> Ragged:
     """Steps of shape `[T]` or `[T, N]` as a Ragged of episodes, cut after each true `ends`.
 

@@ -11,7 +11,7 @@ from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import is_null
 from .._tree.engine import flatten, places_of, rebuild
-from .._tree.kinds import MaskedNode, check_marker, unsupported
+from .._tree.kinds import MaskedNode, check_marker_if_near, unsupported
 from .._tree.offsets import by_owner, offsets_of, owners_of, steps_of
 from .._tree.packed import PACKED, PackedNode, resized_rows, size_of
 from .._tree.padding import (
@@ -62,6 +62,7 @@ _ENDS = ("first", "last")
 
 @may_break_graph
 @names_sparse_leaves
+@backends.lenient
 def reduce(r: Any, op: Op, *, empty: Any = None, axis: int | tuple[int, ...] | None = None) -> Any:
     """One item for each list, from its present items alone, whatever the padding holds.
 
@@ -134,12 +135,14 @@ class Empties:
         self.op = op
         #: If the results are the items of a Packed, its offsets.
         self.offsets = offsets
+        # The fields of a list share these, so a GPU is asked once for all of them.
+        self._passed: tuple[Any, Any] = (None, None)
 
     def check(self, found: Array, wanted: Array | None, path: Path, like: Any) -> bool:
         """Raise if a result that is `wanted` was not `found`. Returns whether that can be told."""
         if backends.is_traced(found) or backends.is_traced(like) or backends.is_traced(wanted):
             return False
-        if self.fill.covers(path):
+        if self.fill.covers(path) or (found is self._passed[0] and wanted is self._passed[1]):
             return True
         lacking = np.asarray(keep_present(~backends.host(found), wanted))
         if lacking.any():
@@ -152,6 +155,7 @@ class Empties:
             if self.op is not None:
                 what = f"an empty list (or only absent items){row}, which has no {self.op}"
             raise ValueError(f"{show(path)} has {what}. Say what that should give with `empty=`.")
+        self._passed = found, wanted
         return True
 
     def value(self, out: Any, found: Array, wanted: Array | None, path: Path) -> Array:
@@ -210,6 +214,13 @@ class _Reducer:
     def __init__(self, op: str, empties: Empties) -> None:
         self.op = op
         self.empties = empties
+        self._last: tuple[Any, Any, Any] = (None, None, None)
+
+    def _found(self, over: Over, present: Array) -> Array:
+        """Which results have an item. It is one array for all the fields of a list."""
+        if over is not self._last[0] or present is not self._last[1]:
+            self._last = over, present, over.any(present)
+        return self._last[2]
 
     def run(self, tree: Tree, path: Path, scope: _Scope) -> Tree:
         return map_tree(
@@ -225,7 +236,7 @@ class _Reducer:
         if not (kind.keeps_rows or kind is PACKED):
             raise unsupported(kind, "reduce", path)
         if kind is PACKED:
-            check_marker(node, path)
+            check_marker_if_near(node, path)
             if size_of(node) == 0:  # Kernels refuse no rows.
                 node = rewrap(node, resized_rows(node.values, 1), marker)
         inner, rank = present_in(node, present, path), len(kind.batch_shape(marker))
@@ -316,7 +327,7 @@ class _Reducer:
         out = KERNELS[op](leaf, name, present, over)
         if op in _TOTALS or (scope.present is None and not has_no_items):
             return out
-        return self.empties.value(out, over.any(present), scope.wanted, path)
+        return self.empties.value(out, self._found(over, present), scope.wanted, path)
 
 
 def _inside(node: Any, over: Over | None) -> Over | None:
@@ -340,6 +351,7 @@ def _stand_in(node: MaskedNode) -> Array:
 
 
 @names_sparse_leaves
+@backends.lenient
 def isnull(tree: Any) -> Any:
     """One bool for each row: whether it holds a NaN, NaT, None or absent value anywhere.
 

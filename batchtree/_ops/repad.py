@@ -50,6 +50,7 @@ from .pad import padded_width, too_long
 
 @keeps_type
 @may_break_graph
+@backends.lenient
 def repad(
     tree: Any,
     *,
@@ -205,6 +206,7 @@ def _at_most(lengths: Array, width: int) -> Array:
 
 @keeps_type
 @may_break_graph
+@backends.lenient
 def to_packed(tree: Any, *, length: int | Mapping[Any, int | Sequence[int]] | None = None) -> Any:
     """The tree with every Ragged that has one batch axis as a Packed, nested ones included.
 

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _backends as backends
 from .._backends.dtypes import Array
 from .._tree.engine import flatten, map_leaves, rebuild, register_list_class, traits_of
+from .._tree.hints import Loadable
 from .._tree.kinds import with_flags_to_rank
 from .._tree.protocol import Sentinel, Tree
 from .._tree.shapes import as_int, axis_sizes, length_of, positive_axis, require_choice
@@ -27,7 +28,7 @@ T = TypeVar("T")
 Last = Literal["keep", "merge", "drop"]
 
 
-class OnDisk:
+class OnDisk(Loadable):
     """Rows that are read when they are indexed. It is no tree, but some functions take it."""
 
     def __len__(self) -> int:
@@ -190,6 +191,8 @@ class LazyRows(list[Any]):
         super().__init__(rows)
         #: How to make one row, and how to make all as one tree, until the rows are made.
         self.source: tuple[Callable[[int], Tree], Callable[[], Tree]] | None = None
+        #: The tree and the positions in it, if the rows are those of one in memory.
+        self.picks: tuple[Tree, Array] | None = None
 
     def __getitem__(self, i: Any) -> Any:
         if self.source is None or type(i) is not int:
@@ -230,7 +233,7 @@ for _name, _method in vars(list).items():
 register_list_class(LazyRows)
 
 
-def lazy_rows(count: int, one: Callable[[int], Tree], together: Callable[[], Tree]) -> list[Any]:
+def lazy_rows(count: int, one: Callable[[int], Tree], together: Callable[[], Tree]) -> LazyRows:
     rows = LazyRows([_NOT_MADE] * count)
     rows.source = one, together
     return rows
@@ -253,18 +256,20 @@ def rows_at(tree: Tree, indices: Iterable[Any]) -> list[Any]:
     positions = plain_positions(indices, length_of(flatten(tree))) if indices else None
     if positions is None:
         return [tree[i] for i in indices]
-    return lazy_rows(
+    rows = lazy_rows(
         len(indices),
         lambda i: select_rows(tree, int(positions[i])),
         lambda: select_rows(tree, positions),
     )
+    rows.picks = tree, positions
+    return rows
 
 
-def gathered(rows: list[Any]) -> Tree | None:
+def gathered(rows: list[Any], take: Callable[[Tree, Array], Tree] = select_rows) -> Tree | None:
     """What `stack(rows)` gives, from one gather; None if the list may have been changed."""
     if not isinstance(rows, LazyRows) or rows.source is None:
         return None
-    tree = rows.source[1]()
+    tree = rows.source[1]() if rows.picks is None else take(*rows.picks)
     if traits_of(flatten(tree))[0] is not None:
         return tree
 

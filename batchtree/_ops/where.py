@@ -67,6 +67,7 @@ from .map import in_each_field, is_per_list, per_list_hint, with_one_batch_shape
 
 @may_break_graph
 @names_sparse_leaves
+@backends.lenient
 def where(condition: Any, a: Any, b: Any) -> Any:
     """The rows of `a` where `condition` is true, and those of `b` elsewhere.
 

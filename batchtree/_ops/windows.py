@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .._nodes.wrappers import Masked
 
 
+@backends.lenient
 def windows(tree: Any, at: Any, *, before: int = 0, after: int = 0, ends: Any = None) -> Masked:
     """The steps around each anchor, as a Masked of batch shape `[n, before + 1 + after]`.
 

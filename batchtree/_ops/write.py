@@ -65,7 +65,7 @@ from .._tree.walks import (
 )
 from .coerce import as_tree, keeps_type
 from .donate import Write, apart_from, may_reuse_memory, written
-from .foreign import names_sparse_leaves, refuse_sparse_arrays
+from .foreign import names_sparse_leaves, refuse_sparse_arrays, require_plain_index
 from .index import Selection, flags_hint, looks_like_flags, select_rows, traced_mask_error
 from .join import join
 
@@ -73,6 +73,7 @@ from .join import join
 @keeps_type
 @may_break_graph
 @names_sparse_leaves
+@backends.lenient
 def set_rows(
     tree: Any,
     idx: Any,
@@ -127,6 +128,7 @@ def set_rows(
 @keeps_type
 @may_break_graph
 @names_sparse_leaves
+@backends.lenient
 def clear(tree: Any, idx: Any = None) -> Any:
     """A new tree whose rows at `idx` (by default, all) are blank.
 
@@ -142,10 +144,18 @@ def clear(tree: Any, idx: Any = None) -> Any:
     refuse_sparse_arrays(flat)
     if idx is None:
         return _with_rows_moved(tree, lambda leaf: _blank(leaf, shape_of(leaf)))
-    selection = Selection(flat, idx)
+    selection = Selection(flat, idx, unread=_is_mask_on_their_device(flat, idx))
     if selection.mask is None and looks_like_flags(flat, idx):
         warn(f"clear takes `idx` for positions, and clears only rows 0 and 1. {flags_hint(idx)}")
     return _cleared(selection.flat, selection)
+
+
+def _is_mask_on_their_device(flat: Flat, idx: Any) -> bool:
+    """A mask has no value to check, so a GPU need not wait while it is read."""
+    if not (backends.is_on_accelerator(idx) and backends.dtype_name(idx) == "bool" and idx.ndim):
+        return False
+    require_plain_index(idx, "idx")
+    return flat.plan.keeps_rows and all(backends.location(x) == idx.device for x in flat.leaves)
 
 
 def _with_rows_moved(tree: Tree, move: Callable[[Array], Array]) -> Tree:

@@ -64,7 +64,7 @@ def allocate(example: Any, size: int, *, length: Length = None) -> Any:
 
 
 def _blank(like: Any, shape: Shape) -> Array:
-    if type(like).__name__ == "ShapeDtypeStruct":  # From jax.eval_shape.
+    if backends.is_abstract(like):  # From jax.eval_shape.
         return backends.JAX.full(shape, None, like)
     # A fixed-width string would be as narrow as the example's happens to be.
     like = None if isinstance(like, (str, bytes)) else like

@@ -1,7 +1,7 @@
 """`collate` and `collate_columns`, with the structure read from the values or fixed by a spec."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from .. import _backends as backends
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._nodes.base import Container
+from .._nodes.batch import Batch
+from .._nodes.wrappers import Packed, Ragged
 from .._ops.coerce import are_plain_arrays, as_inputs, as_tree, is_list, plain_key, too_deep
 from .._ops.convert import tree_to_jax, tree_to_torch
 from .._ops.foreign import (
@@ -72,6 +74,33 @@ from .spec import (
 )
 
 
+class _Options(TypedDict, total=False):
+    ragged: RaggedPaths
+    optional: Iterable[PathLike]
+    opaque: Iterable[PathLike]
+
+
+# fmt: off
+@overload
+def collate(
+    records: Iterable[Mapping[str, Any] | Batch], spec: Any = None, *,
+    packed: bool = False, **options: Unpack[_Options],
+) -> Batch: ...
+@overload
+def collate(
+    records: Iterable[list[Any]], spec: Any = None, *,
+    packed: Literal[False] = False, **options: Unpack[_Options],
+) -> Ragged: ...
+@overload
+def collate(
+    records: Iterable[list[Any]], spec: Any = None, *,
+    packed: Literal[True], **options: Unpack[_Options],
+) -> Packed: ...
+@overload
+def collate(
+    records: Iterable[Any], spec: Any = None, *, packed: bool = False, **options: Unpack[_Options]
+) -> Any: ...
+# fmt: on
 def collate(
     records: Iterable[Any],
     spec: Any = None,
@@ -132,7 +161,7 @@ def collate_columns(
     optional: Iterable[PathLike] = (),
     opaque: Iterable[PathLike] = (),
     packed: bool = False,
-) -> Any:
+) -> Batch:
     """`collate` for a mapping with a list of rows under each key, as a tokenizer gives.
 
     A column may also be a tuple, an array, a tree with rows, or a further mapping of columns. The
@@ -165,8 +194,8 @@ def collate_columns(
             )
     root = Column([{}] * count, Slots(count, packs=packed), (), 0)
     if spec is not None:
-        return _conformed(root.replaced(_rows_in(columns, count)), spec, hints)
-    return place_leaves(_inferred_columns(columns, root, hints), _padding_fix)
+        return cast(Batch, _conformed(root.replaced(_rows_in(columns, count)), spec, hints))
+    return cast(Batch, place_leaves(_inferred_columns(columns, root, hints), _padding_fix))
 
 
 class _Columns(dict[str, Any]):

@@ -359,48 +359,40 @@ def raw_paths(tree: Tree, is_leaf: IsLeaf = None) -> list[Path]:
     return raw_flatten(tree, is_leaf)[1].paths()
 
 
-Registrar = Callable[[type[Node]], None]
-DataclassRegistrar = Callable[["RegisteredClass"], None]
-
+#: A class of ours, or what is known of a dataclass of the user's.
+Registered: TypeAlias = "type[Node] | RegisteredClass"
 _lock = threading.RLock()
-_classes: list[type[Node]] = []
-_registrars: list[Registrar] = [register_with_optree]
-_dataclass_registrars: list[DataclassRegistrar] = [_register_dataclass_with_optree]
+_classes: list[Registered] = []
+#: For each library, how it registers a node class and how a user's dataclass.
+_registrars: list[tuple[Callable[[Any], None], Callable[[Any], None]]] = [
+    (register_with_optree, _register_dataclass_with_optree)
+]
 
 
-def add_class(cls: type[Node]) -> None:
-    if not (issubclass(cls, (BatchNode, StaticNode)) or hasattr(cls, "_batchtree_kind")):
-        raise TypeError(f"{cls.__name__} is a node of no known kind. Give it a Kind.")
+def add_class(cls: Registered) -> None:
+    """Register a class with every library that is loaded, and later with those that will be."""
     with _lock:
+        if isinstance(cls, type):
+            if not (issubclass(cls, (BatchNode, StaticNode)) or hasattr(cls, "_batchtree_kind")):
+                raise TypeError(f"{cls.__name__} is a node of no known kind. Give it a Kind.")
+        elif cls.cls in REGISTERED:
+            return
+        for of_node, of_dataclass in _registrars:
+            (of_node if isinstance(cls, type) else of_dataclass)(cls)
         _classes.append(cls)
-        for registrar in _registrars:
-            registrar(cls)
+        if not isinstance(cls, type):
+            REGISTERED[cls.cls] = cls
 
 
-def add_registrar(registrar: Registrar) -> None:
-    """Call `registrar` once for every node class, present and future."""
+def add_registrar(
+    of_node: Callable[[type[Node]], None], of_dataclass: Callable[[RegisteredClass], None]
+) -> None:
+    """Call one of the two for every class, present and future."""
     with _lock:
-        if registrar not in _registrars:
-            for cls in _classes:
-                registrar(cls)
-            _registrars.append(registrar)  # Last, so that one that fails is not tried again.
-
-
-def add_dataclass(own: RegisteredClass) -> None:
-    with _lock:
-        if own.cls not in REGISTERED:
-            for registrar in _dataclass_registrars:
-                registrar(own)
-            REGISTERED[own.cls] = own
-
-
-def add_dataclass_registrar(registrar: DataclassRegistrar) -> None:
-    """`add_registrar` for the classes that users register."""
-    with _lock:
-        for own in REGISTERED.values():
-            registrar(own)
-        _dataclass_registrars.append(registrar)
+        for cls in _classes:
+            of_node(cls) if isinstance(cls, type) else of_dataclass(cls)
+        _registrars.append((of_node, of_dataclass))  # Last, so one that fails is not tried again.
 
 
 def node_classes() -> list[type[Node]]:
-    return list(_classes)
+    return [cls for cls in _classes if isinstance(cls, type)]

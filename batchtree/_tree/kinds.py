@@ -371,7 +371,8 @@ def _bytes_at_width(node: RaggedNode, width: int) -> int:
 
 def require_room(node: RaggedNode, width: int, path: Path) -> None:
     """Raise if a length is too large now, as at a greater `width` padding would become items."""
-    if max_len(node) < width and not backends.is_traced(node.lengths):
+    is_near = not (backends.is_traced(node.lengths) or backends.is_on_accelerator(node.lengths))
+    if max_len(node) < width and is_near:
         known = backends.host(node.lengths)
         if known.dtype.kind not in "iu" or known.max(initial=0) > max_len(node):
             check_marker(node, path)
@@ -468,18 +469,20 @@ def _may_hold_values(node: WrapperNode) -> bool:
 def as_marker(kind: Kind, marker: Any, values: Tree) -> Array:
     """What a constructor was given for its marker, as an array that the kind accepts."""
     name, dtype = kind.marker_name, kind.marker_dtype
-    if not backends.is_array(marker):
+    is_abstract = not backends.is_array(marker) and backends.is_abstract(marker)
+    if not (is_abstract or backends.is_array(marker)):
         if not isinstance(marker, (list, tuple, range, int, float)):
             raise TypeError(f"`{name}` must be an array or a list, got {in_words(marker)}.")
         marker = backends.to_library_of(marker, leaf_for_markers(values))
         if 0 in marker.shape:
             return backends.of(marker).astype(marker, dtype)
-    found = backends.dtype_name(marker)
+    found = marker.dtype.name if is_abstract else backends.dtype_name(marker)
     if not kind.accepts(found):
         words = _marker_words(kind)
         raise TypeError(f"`{name}` must hold {words}, got dtype {found}. Cast it first.")
     # Unsigned lengths would wrap in sums.
-    return backends.of(marker).astype(marker, dtype) if dtypes.kind(found) == "u" else marker
+    is_unsigned = dtypes.kind(found) == "u" and not is_abstract
+    return backends.of(marker).astype(marker, dtype) if is_unsigned else marker
 
 
 def check_new(node: WrapperNode) -> None:
@@ -509,11 +512,12 @@ def check_new(node: WrapperNode) -> None:
             f"Give the values the shape [{', '.join([*map(str, needed), '...'])}]."
             + ("" if kind.holds_lists else spare_axis_hint(shape_of(marker), own))
         )
-    if kind.holds_lists and not backends.is_traced(marker):
-        fault = kind.marker_fault(node, backends.host(marker))
+    if kind.holds_lists and not backends.is_traced(marker) and backends.is_array(marker):
+        known = backends.host(marker)
+        fault = kind.marker_fault(node, known)
         if fault is not None:
             raise ValueError(f"{fault}. Pass 0 and then the end of each list.")
-        bad = kind.bad_value(node, backends.host(marker))
+        bad = kind.bad_value(node, known)
         if bad is not None:
             raise ValueError(
                 f"`{kind.marker_name}` holds {bad[0]}, but `values` has room for 0 to {bad[1]} "
@@ -568,6 +572,14 @@ def check_marker(node: WrapperNode, path: Path) -> None:
     require_marker_dtype(kind_of(node), marker_of(node), path)
     if not backends.is_traced(marker_of(node)):
         host_marker(node, path, "", "")
+
+
+def check_marker_if_near(node: WrapperNode, path: Path) -> None:
+    """`check_marker` for work that needs no value on the host, and so is not worth a wait."""
+    if backends.is_on_accelerator(marker_of(node)):
+        require_marker_dtype(kind_of(node), marker_of(node), path)
+    else:
+        check_marker(node, path)
 
 
 def refuse_fault(fault: str | None, path: Path) -> None:

@@ -14,6 +14,7 @@ from .kinds import (
     Kind,
     RaggedNode,
     check_marker,
+    check_marker_if_near,
     max_len,
     refuse_fault,
     typed_alike,
@@ -108,6 +109,8 @@ class _PackedKind(Kind):
 
     def align(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
         untyped = [retypes and self.is_untyped(node) for node in nodes]
+        if all([node.offsets is nodes[0].offsets and size_of(node) > 0 for node in nodes]):
+            return typed_alike(nodes, untyped)  # All have items or none has: no need to read which.
         blank = [retypes and _has_no_items(node) for node in nodes]
         return typed_alike(nodes, untyped if all(blank) else blank)
 
@@ -116,8 +119,9 @@ class _PackedKind(Kind):
 
     def line_up(self, nodes: Sequence[Any], path: Path, *, retypes: bool = True) -> list[Any]:
         markers = [node.offsets for node in nodes]
+        is_shared = all([marker is markers[0] for marker in markers])
         for node in nodes:
-            check_marker(node, path)
+            (check_marker_if_near if is_shared else check_marker)(node, path)
         is_traced = any([backends.is_traced(marker) for marker in markers])
         sizes = [size_of(node) for node in nodes]
         size = min(sizes) if is_traced else max(sizes)
@@ -269,7 +273,9 @@ def _by_item(x: Any, item_rank: int, offsets: Array, size: int, path: Path) -> A
     shape, rows = shape_of(x), offsets.shape[0] - 1
     if len(shape) <= item_rank or shape[0] != rows:
         return x
-    known = None if backends.is_traced(offsets) else backends.host(lengths_of(offsets))
+    is_per_list = len(shape) > item_rank + 1 and shape[1] == 1  # That fits any lengths.
+    is_unread = is_per_list or backends.is_traced(offsets)
+    known = None if is_unread else backends.host(lengths_of(offsets))
     if len(shape) == item_rank + 1:
         if rows == size and (rows <= 1 or (known is not None and (known == 1).all())):
             return x  # A value for each list is then one for each item.
@@ -278,7 +284,7 @@ def _by_item(x: Any, item_rank: int, offsets: Array, size: int, path: Path) -> A
             f"another. For one value a list, add `[:, None]` to it. For one an item, pass "
             "bt.Packed(array, lists.offsets)."
         )
-    if shape[1] != 1 and known is not None and known.max(initial=0) > shape[1]:
+    if known is not None and known.max(initial=0) > shape[1]:
         raise ValueError(
             f"{show(path)} has a list of {known.max()} items in one input, but a plain array of "
             f"shape {shape} in another. Give it room for every item."

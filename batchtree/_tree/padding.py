@@ -215,6 +215,7 @@ def ignoring_padding(fn: Callable[[list[Tree]], Tree], trees: Sequence[Tree]) ->
     return fn([fill_absent(tree, Fill(None)) for tree in trees])
 
 
+@backends.lenient
 def filled_with_real_item(leaf: Array, present: Array) -> Array:
     """`leaf` with a copy of one present item wherever it is absent, or ones if there is none.
 
@@ -223,15 +224,17 @@ def filled_with_real_item(leaf: Array, present: Array) -> Array:
     backend = backends.of(leaf)
     if any([size == 0 for size in leaf.shape]):
         return leaf
-    flags = backends.to_library_of(present, leaf).reshape(-1)
-    last = backend.reduce("max", backend.arange(flags.shape[0], leaf) * flags, 0)
-    items = backend.detach(leaf).reshape((-1, *leaf.shape[present.ndim :]))
+    count = math.prod(present.shape)
+    flags = backend.reshape(backends.to_library_of(present, leaf), (count,))
+    last = backend.reduce("max", backend.arange(count, leaf) * flags, 0)
+    items = backend.reshape(backend.detach(leaf), (count, *leaf.shape[present.ndim :]))
     sample = backend.index(items, (last[None],)).reshape(leaf.shape[present.ndim :])
     if dtypes.is_number(backend.dtype_name(leaf)):
         sample = backend.where(backend.reduce("any", flags, 0), sample, backend.full((), 1, leaf))
     return backend.where(broadcastable(present, leaf), leaf, sample)
 
 
+@backends.lenient
 def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
     """The rows of `packed`, in order, at the true places of `mask`, and `filler` elsewhere."""
     backend = backends.of(packed)
@@ -243,9 +246,10 @@ def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
         out.reshape(mask.size, *item_shape)[mask.reshape(-1)] = packed
         return out
     # A gather has a fixed shape, so it traces, where a masked write does not.
-    flags = mask.reshape(-1)
+    flags = backend.reshape(mask, (math.prod(mask.shape),))
     source = backend.concatenate([backend.full((1, *item_shape), filler, packed), packed], 0)
-    return backend.index(source, (backend.reduce("cumsum", flags, 0) * flags,)).reshape(shape)
+    rows = backend.index(source, (backend.reduce("cumsum", flags, 0) * flags,))
+    return backend.reshape(rows, shape)
 
 
 def scatter_rows(packed: Tree, mask: Array, fill: Fill, path: Path = ()) -> Tree:
@@ -269,9 +273,9 @@ def check_scattering(packed: Tree, rows: int, path: Path, fix: str) -> None:
 
 def resize_leaf(leaf: Array, axis: int, width: int) -> Array:
     """`leaf` cut, or extended with zeros, to `width` along `axis`."""
-    extra = width - leaf.shape[axis]
+    backend, extra = backends.of(leaf), width - leaf.shape[axis]
     if extra <= 0:
-        return leaf[(*[slice(None)] * axis, slice(width))]
-    backend = backends.of(leaf)
+        cut = (*[slice(None)] * axis, slice(width))
+        return backend.index(leaf, cut) if backend is backends.JAX else leaf[cut]
     zeros = backend.full((*leaf.shape[:axis], extra, *leaf.shape[axis + 1 :]), None, leaf)
     return backend.concatenate([leaf, zeros], axis)

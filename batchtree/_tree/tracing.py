@@ -21,9 +21,18 @@ def untraceable(message: str) -> TypeError:
     return TypeError(message + _POINTER)
 
 
+def remote_error(what: str) -> TypeError:
+    return TypeError(
+        f"{what} needs values that other processes hold. Gather the tree first, on every process, "
+        "with jax.experimental.multihost_utils.process_allgather(tree, tiled=True)."
+    )
+
+
 def concrete(leaf: Any, what: str, instead: str) -> Array:
     """The values of a leaf on the host. `what` needs them; `instead` is the advice if it cannot."""
     if backends.is_traced(leaf):
+        if backends.is_remote(leaf):
+            raise remote_error(what)
         raise untraceable(
             f"{what} needs concrete values, so it cannot be traced (by torch.compile, vmap, "
             f"export or jax.jit). {instead}"

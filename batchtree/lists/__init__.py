@@ -29,7 +29,14 @@ from .._ops.repad import to_packed
 from .._tree import engine
 from .._tree.casting import cast_like, type_of
 from .._tree.gather import Gather, keeping, sort_order
-from .._tree.kinds import RAGGED, MaskedNode, RaggedNode, check_marker, max_len, resized_values
+from .._tree.kinds import (
+    RAGGED,
+    MaskedNode,
+    RaggedNode,
+    check_marker_if_near,
+    max_len,
+    resized_values,
+)
 from .._tree.offsets import by_owner, owners_of, steps_of
 from .._tree.packed import (
     IF_TRACED,
@@ -76,6 +83,7 @@ _Lists = TypeVar("_Lists", bound=Ragged | Packed)
 
 
 @may_break_graph
+@backends.lenient
 def concat(parts: Iterable[Any]) -> Any:
     """For each row, the parts' lists end to end. The result is as wide as all of them together.
 
@@ -125,6 +133,7 @@ def concat(parts: Iterable[Any]) -> Any:
 
 
 @may_break_graph
+@backends.lenient
 def filter(r: Any, mask: Any) -> Any:
     """The items where `mask` is true, in their order. The width stays as it is.
 
@@ -169,6 +178,7 @@ def filter(r: Any, mask: Any) -> Any:
 
 
 @may_break_graph
+@backends.lenient
 def slice(r: _Lists, start: Any = None, stop: Any = None) -> _Lists:
     """`items[start:stop]` of each list, as in Python.
 
@@ -197,6 +207,7 @@ def slice(r: _Lists, start: Any = None, stop: Any = None) -> _Lists:
 
 
 @may_break_graph
+@backends.lenient
 def take(r: Ragged | Packed, idx: Any, *, empty: Any = None) -> Any:
     """The item of each list at a position; with a Ragged of positions, a Ragged of those items.
 
@@ -263,6 +274,7 @@ def _from_start(picks: Array, lengths: Array) -> tuple[Array, Array]:
 
 
 @may_break_graph
+@backends.lenient
 def sort(r: Ragged | Packed, by: Any = None, *, descending: bool = False) -> Any:
     """Each list in order. Items with equal keys keep their order, and NaN or absent keys go last.
 
@@ -306,6 +318,7 @@ def sort(r: Ragged | Packed, by: Any = None, *, descending: bool = False) -> Any
 
 
 @may_break_graph
+@backends.lenient
 def find(mask: Any) -> Any:
     """The position of the first true item of each list, or the list's length if it has none.
 
@@ -330,6 +343,7 @@ def find(mask: Any) -> Any:
     return backend.reduce("min", backend.where(hits, steps, ends), flags.ndim - 1)
 
 
+@backends.lenient
 def positions(r: _Lists) -> _Lists:
     """0, 1, 2, ... for each list.
 
@@ -346,12 +360,13 @@ def _steps(node: Any, like: Array) -> Array:
     """Each value's position in its list, in a shape that broadcasts to the values'."""
     if isinstance(node, RaggedNode):
         return backends.of(like).arange(max_len(node), like)
-    check_marker(node, ())
+    check_marker_if_near(node, ())
     steps = steps_of(node.offsets, owners_of(node.offsets, size_of(node)))
     return backends.to_library_of(steps, like)
 
 
 @may_break_graph
+@backends.lenient
 def cumsum(r: _Lists, *, discount: Any = 1, reverse: bool = False) -> _Lists:
     """Running sums along each list: `total = item + discount * total`.
 
@@ -395,6 +410,7 @@ def cumsum(r: _Lists, *, discount: Any = 1, reverse: bool = False) -> _Lists:
 
 
 @may_break_graph
+@backends.lenient
 def flatten(r: _Lists) -> _Lists:
     """For lists of lists, each list's inner lists end to end. The widths multiply.
 

@@ -51,6 +51,7 @@ class JaxRing:
         return [self.strings.get(i, leaf) for i, leaf in enumerate(self.memory.leaves)]
 
     @property
+    @backends.lenient
     def size(self) -> Array:
         return self.memory.cursor[..., 1]
 
@@ -70,6 +71,7 @@ class JaxRing:
         run = _jitted(fn, donates=not self.is_traced(*args))
         return JaxRing(self.layout, run(self.layout, self.memory, *args), self.strings)
 
+    @backends.lenient
     def add(self, step: Any) -> "JaxRing":
         self._require_one()
         values = None if self.strings else self.layout.quick_values(step, backends.JAX.ARRAY_TYPE)
@@ -81,6 +83,7 @@ class JaxRing:
         ]
         return self._changed(_write, *values)
 
+    @backends.lenient
     def extend(self, steps: Any, count: int) -> "JaxRing":
         self._require_one()
         return self._fitted(steps, (count, *self.layout.lead))
@@ -105,6 +108,7 @@ class JaxRing:
             ]
         return changed
 
+    @backends.lenient
     def sample(self, n: int, rng: Any, before: int, after: int, beta: Any) -> Drawn:
         self._require_one()
         settings = self.layout.settings
@@ -125,6 +129,7 @@ class JaxRing:
             drawn.leaves[i] = leaf[concrete(rows, "Sampling strings", "Leave them out.")]
         return drawn  # type: ignore[no-any-return]
 
+    @backends.lenient
     def prioritize(self, ids: Any, priorities: Any) -> "JaxRing":
         self._require_one()
         limit = _largest_priority(self.layout.settings, self.memory.levels[0].dtype.name)
@@ -150,9 +155,11 @@ class JaxRing:
         # The laps wrap at 32 bits, and a full buffer has always made one.
         return (lap % 2**32 or (2**32 if size > head else 0)) * capacity + head
 
+    @backends.lenient
     def rows(self, positions: Array) -> Tree:
         return rebuild(self.layout.flat, [leaf[positions] for leaf in self.leaves])
 
+    @backends.lenient
     def state(self) -> State:
         settings, (_, _, levels, top) = self.layout.settings, self.memory
         size = min(self.written, settings.capacity)
@@ -161,6 +168,7 @@ class JaxRing:
         return State(settings, rows, self.written, priorities, 1.0 if top is None else float(top))
 
 
+@backends.lenient
 def jax_ring(state: State, like: Array) -> JaxRing:
     backend, settings, flat = backends.JAX, state.settings, flatten(state.rows)
     if settings.capacity > MAX_CAPACITY:

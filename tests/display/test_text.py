@@ -437,7 +437,7 @@ def test_a_failed_assertion_shows_the_repr(tmp_path):
     command = [sys.executable, "-m", "pytest", "-vv", "-p", "no:cacheprovider", str(tmp_path)]
     out = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
     assert "x  int64  (2,)  numpy  [1, 3]" in out
-    assert "_batchtree_children" not in out
+    assert "_batchtree_source" not in out
     assert "details failed" not in out
 
 

@@ -1,18 +1,15 @@
 """Every example in the README and the manual runs, and the manual builds strictly."""
 
-import doctest
-import re
-import sys
-import types
-
 import pytest
 
 from ..documented import DOCUMENTED
+from ..manual import BLOCK, FRAMEWORK_PAGES, run_examples
 from ..processes import ROOT, run_python
 
-BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
-    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(p.read_text())
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(page.read_text()) and page not in FRAMEWORK_PAGES
 ]
 
 
@@ -24,18 +21,7 @@ def test_the_pages_are_found():
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    module = types.ModuleType("example")  # torch.compile imports the module of what it traces.
-    monkeypatch.setitem(sys.modules, "example", module)
-    names = vars(module)
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-            continue
-        test = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
-        test.globs = names  # Not a copy, so that later blocks see what this one defines.
-        result = doctest.DocTestRunner(verbose=False).run(test, clear_globs=False)
-        assert (result.failed, result.attempted > 0) == (0, True)
+    run_examples(page, tmp_path, monkeypatch)
 
 
 def test_the_manual_builds_and_its_reference_is_whole(tmp_path):

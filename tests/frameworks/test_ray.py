@@ -65,7 +65,7 @@ def test_ray_ran_with_loopback_alone(results):
 
 def test_nothing_starts_if_there_is_no_namespace(monkeypatch):
     monkeypatch.setattr(isolation, "unshare", lambda: ["false"])
-    with pytest.raises(RuntimeError, match="Ray was not started, as `unshare` cannot"):
+    with pytest.raises(RuntimeError, match="Nothing was started, as `unshare` cannot"):
         isolation.run_with_ray(ray_job.__file__)
 
 

@@ -156,3 +156,38 @@ def test_any_index_of_a_sampler_works_and_is_checked():
     assert next(iter(DataLoader(Subset(b, np.array([3, 1])), 2))).x.tolist() == [3, 1]
     with pytest.raises(IndexError, match="4 is out of range for 4 rows"):
         next(iter(DataLoader(b, batch_sampler=[[0, 4]], collate_fn=len)))
+
+
+@pytest.fixture
+def in_a_worker(monkeypatch):
+    monkeypatch.setattr(torch.utils.data._utils.worker, "_worker_info", object())
+
+
+@cases(12)
+@pytest.mark.parametrize("as_dataset", [list, lambda b: b], ids=["rows", "batch"])
+def test_a_worker_joins_rows_in_shared_memory(make, array, library, as_dataset, in_a_worker):
+    tree, order = bt.Batch(x=array(np.arange(10).reshape(5, 2)), rest=make(5)), [3, -1, 0, 3]
+    (minibatch,) = DataLoader(as_dataset(tree), batch_sampler=[order])
+    assert snapshot(minibatch) == snapshot(bt.to_torch(bt.stack([tree[i] for i in order])))
+    assert minibatch.x.is_shared() or library == "jax"
+
+
+PICKS = {
+    "tensor": lambda b: b[torch.tensor([2, 0])],
+    "negative": lambda b: b[[-1, 0]],
+    "mask": lambda b: b[np.array([True, False, True])],
+    "shuffle": lambda b: bt.shuffle(b, 0),
+    "set_rows": lambda b: bt.set_rows(b, 0, b[1]),
+    "loader": lambda b: next(iter(DataLoader(b, 2))),
+}
+
+
+@pytest.mark.parametrize("name", PICKS)
+@pytest.mark.parametrize("is_worker", [False, True])
+def test_images_keep_their_channels_last(name, is_worker, request):
+    if is_worker:
+        request.getfixturevalue("in_a_worker")
+    images = torch.arange(3 * 2 * 4 * 5.0).reshape(3, 2, 4, 5)
+    picked = PICKS[name](bt.Batch(x=images.contiguous(memory_format=torch.channels_last))).x
+    assert picked.is_contiguous(memory_format=torch.channels_last)
+    assert picked.tolist() == PICKS[name](bt.Batch(x=images.numpy())).x.tolist()

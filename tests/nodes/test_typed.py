@@ -96,8 +96,6 @@ def test_declared_fields_are_checked():
 def test_dataclass_habits_that_would_go_wrong_are_refused(body):
     with pytest.raises(TypeError, match="Use "):
         type("Bad", (bt.TypedBatch,), body)
-    with pytest.raises(TypeError, match=r"bt\.update"):
-        dataclasses.replace(STEP, obs=STEP.obs)
 
 
 def test_a_property_never_hides_a_field():
@@ -117,6 +115,7 @@ def test_what_mypy_sees(tmp_path, monkeypatch):
         from typing import assert_type
         import numpy as np
         import numpy.typing
+        import torch
         import batchtree as bt
 
         Floats = np.typing.NDArray[np.float64]
@@ -137,6 +136,15 @@ def test_what_mypy_sees(tmp_path, monkeypatch):
         assert_type(next(bt.split(step, 1)), Step)
         assert_type(bt.stack([{"x": 1}]), bt.Batch)
         assert_type(bt.to_torch({"x": 1}), bt.Batch)
+        assert_type(bt.collate([{"x": 1}], optional=["x"]), bt.Batch)
+        assert_type(bt.collate_columns({"x": [1]}), bt.Batch)
+        assert_type(bt.collate([[1], []], packed=True), bt.Packed)
+        assert_type(bt.collate([[1], []]).lengths.shape, tuple[int, ...])
+        bt.collate([{"x": 1}], optionl=["x"])  # flagged
+        bt.collate([[1], []]).lengths.ndim.real.upper()  # flagged
+        lengths: torch.Tensor = bt.collate([[1], []]).lengths
+        torch.utils.data.DataLoader(step, 2)
+        torch.utils.data.DataLoader(bt.Dataset("folder"), 2, collate_fn=bt.collate)
         plain.anything
         step.rewrd  # flagged
         step[0].rewrd  # flagged

@@ -87,3 +87,19 @@ def test_update_ignores_markers_that_are_padding(to):
 def test_a_renamed_field_stays_optional_whatever_its_flags(to, valid):
     b = to(Batch(m=bt.Masked({"a": bt.Masked([1, 2], valid)}, [True, False])))
     assert bt.rename(b, {"m.a": "m.b"}).m.values.b.valid.tolist() == valid
+
+
+def test_a_plain_dict_holds_no_node(to):
+    rows = [{"boxes": [{"label": 1}, {}], "name": "a"}, {"boxes": [], "name": "b"}]
+    b = to(bt.update(bt.collate(rows), fps=bt.Static(30)))
+    flat = bt.to_dict(b, flat=True, plain=True)
+    assert flat.pop("fps") == 30
+    assert {key: x.tolist() for key, x in flat.items()} == {
+        "boxes.lengths": [2, 0],
+        "boxes.values.label.valid": [[True, False], [False, False]],
+        "boxes.values.label.values": [[1, 0], [0, 0]],
+        "name": ["a", "b"],
+    }
+    assert bt.Ragged(**bt.to_dict({"r": b.boxes["label"]}, plain=True)["r"]).max_len == 2
+    with pytest.raises(TypeError, match="A plain dict cannot take the Packed at 'boxes'"):
+        bt.to_dict(bt.to_packed(b), plain=True)

@@ -71,8 +71,8 @@ INPUT_TABLE = [
     advice("Batch(x=...)", lambda: bt.Batch([1]), lambda: bt.Batch(x=[1]), rows(x=[1])),
     advice("Make a changed one with bt.update", lambda: SETS.__init__(y=[2]),
            lambda: bt.update(SETS, y=[2]).y, [2]),
-    advice("dataclasses.replace, use bt.update", lambda: dataclasses.replace(SETS, y=[2]),
-           lambda: bt.update(SETS, y=[2]).y, [2]),
+    advice("Add a field with bt.update", lambda: dataclasses.replace(SETS, z=[2]),
+           lambda: bt.update(SETS, z=[2]).z, [2]),
     # Records and specs.
     advice("or use bt.collate_columns", lambda: bt.collate({"x": [1, 2]}),
            lambda: bt.collate_columns({"x": [1, 2]}), rows(x=[1, 2])),

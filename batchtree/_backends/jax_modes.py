@@ -1,0 +1,54 @@
+"""JAX's strict modes are there to check the user's code, so our own steps are exempt from them."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+#: Each setting, the values of it that are set aside, and for which. We promote by NumPy's rules,
+#: and a call of ours is as explicit a transfer as `jax.device_put` is.
+_SETTINGS: list[tuple[Any, tuple[str, ...], str]] = [
+    (jax.numpy_dtype_promotion, ("strict",), "standard"),
+    (jax.numpy_rank_promotion, ("warn", "raise"), "allow"),
+    (jax.transfer_guard_host_to_device, ("log", "disallow"), "allow"),
+    (jax.transfer_guard_device_to_device, ("log", "disallow"), "allow"),
+    (jax.transfer_guard_device_to_host, ("log", "disallow"), "allow"),
+]
+
+
+def is_strict() -> bool:
+    for setting, strict, _ in _SETTINGS:  # noqa: SIM110 (`any` takes twice as long.)
+        if setting.value in strict:
+            return True
+    return False
+
+
+def standard_rules() -> ExitStack:
+    stack = ExitStack()
+    for setting, strict, standard in _SETTINGS:
+        if setting.value in strict:
+            stack.enter_context(setting(standard))
+    return stack
+
+
+def traps_values() -> bool:
+    """Whether an operation raises if it gives a NaN or an infinity, even in padding."""
+    return bool(jax.debug_nans.value or jax.debug_infs.value)
+
+
+def untrapped(fn: Callable[P, R]) -> Callable[P, R]:
+    """For what only moves values. It may move the NaN or infinity that stands in for padding."""
+
+    @wraps(fn)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not traps_values():
+            return fn(*args, **kwargs)
+        with jax.debug_nans(False), jax.debug_infs(False):
+            return fn(*args, **kwargs)
+
+    return wrapper

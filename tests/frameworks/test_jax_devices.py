@@ -1,0 +1,117 @@
+"""JAX on four devices, and in two processes. The oracle is the same call on NumPy."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+
+import batchtree as bt
+
+from ..operations import OPERATIONS
+from ..samples import example
+from ..trees import listed, plain
+from . import isolation, jax_processes
+
+# JAX compiles each step of an eager call, so those take a part of the operations.
+EAGER = [
+    *("Batch", "index array", "index matrix", "set_rows donated", "clear", "allocate", "windows"),
+    *("cat mask", "reshape", "apply", "arithmetic", "pad one", "repad", "dense", "reduce mean"),
+    *("lists.filter", "lists.sort", "lists.cumsum", "lists.flatten", "where number"),
+]
+
+
+def rows_on(axis_type, first=0):
+    devices = jax.devices()[first:]
+    mesh = jax.make_mesh((len(devices),), ("rows",), (axis_type,), devices=devices)
+    return jax.NamedSharding(mesh, jax.P("rows"))
+
+
+def assert_as_on_numpy(result, fn, tree):
+    np.testing.assert_equal(listed(plain(result)), listed(plain(fn(tree))))
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_under_jit_on_explicit_axes(name):
+    b = bt.to_jax(example(), device=rows_on(AxisType.Explicit))
+    assert_as_on_numpy(jax.jit(OPERATIONS[name])(b), OPERATIONS[name], example())
+
+
+@pytest.mark.parametrize("name", EAGER)
+@pytest.mark.parametrize("place", ["explicit", "auto", "one device"])
+def test_results_lie_where_their_inputs_do(name, place):
+    device = {
+        "explicit": rows_on(AxisType.Explicit, 2),
+        "auto": rows_on(AxisType.Auto, 2),
+        "one device": jax.devices()[3],
+    }[place]
+    b = bt.to_jax(example(), device=device)
+    result = OPERATIONS[name](b)
+    assert_as_on_numpy(result, OPERATIONS[name], example())
+    assert all(x.devices() == b.done.devices() for x in bt.tree_leaves(result))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
+def test_rows_stay_sharded_and_never_pass_through_another_device(axis_type):
+    rows = rows_on(axis_type)
+    with jax.transfer_guard_device_to_device("disallow_explicit"):
+        b = bt.to_jax(example(), device=rows)
+        blank = bt.clear(b)
+    results = (b, blank, bt.clear(b, b.done), b.tokens * 2, bt.reduce(b.tokens, "sum"))
+    assert {x.addressable_shards[0].data.shape[0] for x in bt.tree_leaves(results)} == {1}
+
+
+def test_the_leaves_of_a_packed_have_no_rows_to_split():
+    b = bt.collate(jax_processes.RECORDS, packed=True)
+    sharded = bt.to_jax(b, device=rows_on(AxisType.Explicit))
+    assert sharded.tokens.values.is_fully_replicated
+    assert not sharded.x.is_fully_replicated
+    for fn in (lambda b: b[[5, 1]], bt.repad, lambda b: bt.reduce(b.tokens * b.x[:, None], "sum")):
+        assert bt.to_list(fn(sharded)) == bt.to_list(fn(b))
+
+
+def test_rows_that_do_not_divide_name_the_field():
+    with pytest.raises(ValueError, match=r"In 'x', of shape \(3,\)"):
+        bt.to_jax({"x": np.ones(3)}, device=rows_on(AxisType.Auto))
+
+
+def test_a_buffer_stays_on_the_device_of_its_example():
+    steps = bt.to_jax({"x": np.arange(4.0)}, device=jax.devices()[2])
+    buf = bt.replay.extend(bt.replay.create(steps[0], 8, prioritized=True), steps)
+    drawn = bt.replay.sample(buf, 3, jax.random.key(0))
+    assert all(x.devices() == steps.x.devices() for x in jax.tree.leaves((buf, drawn)))
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    file = tmp_path_factory.mktemp("ranks") / "found"
+    isolation.run_isolated(jax_processes.__name__, file)
+    return [json.loads(file.with_suffix(f".{rank}").read_text()) for rank in range(2)]
+
+
+def test_one_process_shows_and_wraps_what_it_cannot_read(ranks):
+    assert "(8, 2)" in ranks[1]["text"]
+    assert "tokens" in ranks[1]["html"]
+    assert ranks[1]["wrapped"] == 2
+
+
+def test_cpu_means_a_device_of_this_process(ranks):
+    assert ranks[1]["devices"] == [[1]] * 3
+
+
+def test_reading_values_says_how_to_gather_them(ranks):
+    assert ["process_allgather" in message for message in ranks[1]["refusals"]] == [True] * 4
+
+
+def test_two_processes_compute_together(ranks):
+    expected = [
+        {
+            "doubled": [2 * x for x in row["tokens"]],
+            "sums": sum(row["tokens"]),
+            "cleared": 0 if row["x"] > 2 else row["x"],
+            "reversed": 7 - row["x"],
+        }
+        for row in jax_processes.RECORDS
+    ]
+    assert [rank["results"] for rank in ranks] == [expected] * 2
