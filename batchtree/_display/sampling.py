@@ -1,7 +1,7 @@
 """What can be known about any leaf without failing, and a sample of its present values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._tree.engine import flatten, raw_flatten
 from .._tree.kinds import Kind
 from .._tree.packed import PACKED
 from .._tree.protocol import Tree, WrapperNode, kind_of, marker_of
-from .words import brief, one_line
+from .words import one_line
 
 
 class Leaf(NamedTuple):
@@ -51,7 +51,7 @@ def examine(value: Any) -> Leaf:
 
 def _array(x: Array) -> Leaf:
     backend, shape = backends.of(x), tuple(x.shape)
-    library, hidden = backend.NAME, "traced" if backend.is_traced(x) else ""
+    library, hidden = backend.NAME, "traced" if backends.is_traced(x) else ""
     if backend is backends.TORCH:
         library = f"torch {x.device}{' grad' if x.requires_grad else ''}"
         if x.is_meta:
@@ -101,8 +101,6 @@ def read_flat(leaf: Leaf, positions: Array) -> Array:
 # A sample is runs of neighbours, so that it touches few pages of a mapped file.
 _RUNS = _RUN_LENGTH = 256
 SAMPLE_SIZE = _RUNS * _RUN_LENGTH
-ABSENT = "--"
-_PREVIEW_WIDTH = 40
 
 
 class Marker(NamedTuple):
@@ -237,46 +235,6 @@ def marker_obstacle(shape: Shape, markers: Markers) -> str:
     return ""
 
 
-def preview(leaf: Leaf, markers: Markers) -> str:
-    """The first few values as nested lists, without padding."""
-    text, shown = "", False
-    for piece, is_value in _pieces(leaf, markers, ()):
-        if shown and piece not in ("]", ", ") and len(text) + len(piece) > _PREVIEW_WIDTH:
-            return text.rstrip("[") + "..."
-        text += piece
-        shown = shown or is_value or piece == "]"
-    return text
-
-
-def _pieces(leaf: Leaf, markers: Markers, at: tuple[int, ...]) -> Iterator[tuple[str, bool]]:
-    shape = next((x.shape for x in markers if x.has_offsets), leaf.shape) or ()
-    first, size = 0, shape[len(at)] if len(at) < len(shape) else None
-    for i, marker in enumerate(markers):
-        if marker.rank == len(at):
-            if marker.has_offsets:
-                first, size = [int(x[0]) for x in marker.spans(np.array(at))]
-                markers, at = markers[i + 1 :], ()
-                break
-            held = read(marker.leaf, at)
-            if marker.kind.holds_lists:
-                size = min(int(held), size or 0)
-            elif not held:
-                yield ABSENT, True
-                return
-    if size is None:
-        item = read(leaf, at)
-        if item.dtype.kind in "US":  # One fixed-width string may be huge.
-            item = item.astype(f"{item.dtype.kind}{_PREVIEW_WIDTH + 1}")
-        yield brief(item[()], _PREVIEW_WIDTH - 8), True
-        return
-    yield "[", False
-    for i in range(size):
-        if i:
-            yield ", ", False
-        yield from _pieces(leaf, markers, (*at, first + i))
-    yield "]", False
-
-
 class Sample(NamedTuple):
     values: Array
     #: Whether these are all the present values.
@@ -297,7 +255,22 @@ def sample_marks(marker: Marker, markers: Markers) -> Sample:
     return Sample(marker.spans(rows)[1], is_complete)
 
 
-def present_positions(shape: Shape, markers: Markers) -> Sample:
+def _sample_positions(total: int) -> Array:
+    if total <= SAMPLE_SIZE:
+        return np.arange(total)
+    # Each run starts at random within its stretch: a fixed stride could hit one column only.
+    bounds = np.array([total * i // _RUNS for i in range(_RUNS + 1)])
+    starts = np.random.default_rng(0).integers(bounds[:-1], bounds[1:] - _RUN_LENGTH + 1)
+    return (starts[:, None] + np.arange(_RUN_LENGTH)).ravel()
+
+
+def first_positions(total: int) -> Array:
+    return np.arange(min(total, SAMPLE_SIZE))
+
+
+def present_positions(
+    shape: Shape, markers: Markers, choose: Callable[[int], Array] = _sample_positions
+) -> Sample:
     """A sample of the present places in an array of this shape, in row-major order."""
     positions, rank, is_complete = np.zeros(1, np.int64), 0, True
 
@@ -305,7 +278,7 @@ def present_positions(shape: Shape, markers: Markers) -> Sample:
         nonlocal positions, is_complete
         ends = np.cumsum(counts)
         total = int(counts.sum())
-        picks = _sample_positions(total)
+        picks = choose(total)
         positions = picks + (starts - ends + counts)[np.searchsorted(ends, picks, "right")]
         is_complete = is_complete and total <= SAMPLE_SIZE
 
@@ -328,12 +301,3 @@ def present_positions(shape: Shape, markers: Markers) -> Sample:
             positions = positions[read_flat(marker.leaf, positions)]
     descend(shape)
     return Sample(positions, is_complete)
-
-
-def _sample_positions(total: int) -> Array:
-    if total <= SAMPLE_SIZE:
-        return np.arange(total)
-    # Each run starts at random within its stretch: a fixed stride could hit one column only.
-    bounds = np.array([total * i // _RUNS for i in range(_RUNS + 1)])
-    starts = np.random.default_rng(0).integers(bounds[:-1], bounds[1:] - _RUN_LENGTH + 1)
-    return (starts[:, None] + np.arange(_RUN_LENGTH)).ravel()

@@ -17,8 +17,8 @@ from .._tree.protocol import (
     is_instance,
 )
 from .._tree.tracing import breaks_graph
+from .preview import ABSENT, preview
 from .sampling import (
-    ABSENT,
     Leaf,
     Marker,
     Markers,
@@ -29,7 +29,6 @@ from .sampling import (
     leaves_in,
     marker_obstacle,
     obstacle,
-    preview,
     read,
     room_in,
     sample_marks,

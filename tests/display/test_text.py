@@ -99,9 +99,39 @@ def test_the_values_are_the_first_present_ones(library, seed):
     for kind in rng.choice(["ragged", "masked"], rng.integers(1, 4)):
         schema = (str(kind), schema)
     tree = random_tree(rng, schema, (4,), library)
-    expected, shown = str(plain(tree, (4,))).replace("None", "--"), last_cell(tree)
+    rows, shown = plain(tree, (4,)), last_cell(tree)
+    expected = str(rows).replace("None", "--")
+    if shown.startswith("present: "):
+        assert len(expected) > 40
+        numbers = re.findall(r"\d", shown)
+        assert numbers == re.findall(r"\d", expected)[: len(numbers)]
+        assert "--" not in shown
+        return
     assert shown == expected or (len(shown) > 35 and expected.startswith(shown[:-3]))
     assert shown == expected or shown.endswith("...")
+
+
+@pytest.mark.parametrize("form", [bt.collate, lambda rows: bt.to_packed(bt.collate(rows))])
+@pytest.mark.parametrize(
+    ("gap", "values", "expected"),
+    [
+        (None, ["a", "b"], "present: 'a', 'b'"),
+        (None, [[1, 2], [], [3]], "present: [1, 2], [], [3]"),
+        ([None, None], [[None, 4], [5]], "present: 4, 5"),
+        ([], [[None, "a"]], "present: 'a'"),
+        ([], [[6, 7], [8]], "present: 6, 7, 8"),
+        (None, range(100, 200), "present: 100, 101, 102, 103, 104, 105, 106, 107, ..."),
+    ],
+)
+def test_gaps_do_not_crowd_out_the_present_values(form, gap, values, expected):
+    assert last_cell(form([{"x": x} for x in [gap] * 500 + list(values)])) == expected
+
+
+def test_present_values_are_sought_at_the_start_and_then_in_a_sample():
+    ids = np.arange(10**6)
+    assert last_cell(bt.Masked(ids, ids == 60_000)) == "present: 60000, ..."
+    assert re.match(r"present: 9\d{5}, ", last_cell(bt.Masked(ids, ids >= 900_000)))
+    assert last_cell(bt.Masked(ids, ids < 0)).startswith("[--, --, ")
 
 
 def test_the_layout_of_packed_lists():
