@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 from .. import _backends as backends
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.sampling import Leaf, Markers, examine, examine_marker, obstacle
-from .._display.words import counted, number
+from .._display.strings import TextStatistics
+from .._display.styles import TABLE, framed
+from .._display.words import brief, counted, number
 from .._ops.coerce import as_tree
 from .._tree.kinds import check_markers, host_marker
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
@@ -23,6 +25,7 @@ from .._tree.tracing import breaks_graph
 from .statistics import Statistics, Totals, item_shape
 
 _HEADER = ("path", "count", "min", "mean", "std", "max", "nan", "inf", "absent")
+_TEXT_HEADER = ("text", "count", "distinct", "shortest", "mean", "longest", "absent", "commonest")
 _IF_TRACED = "Call it outside the traced function."
 #: Each leaf, with the markers around it. A Masked that has no values has None for a leaf.
 _Fields: TypeAlias = dict[Path, tuple[Leaf | None, Markers]]
@@ -32,8 +35,8 @@ _Fields: TypeAlias = dict[Path, tuple[Leaf | None, Markers]]
 def describe(tree: Any) -> "Description":
     """Statistics for each field, as a mapping by path that prints as a table.
 
-    Every value is read, a block at a time, so the figures are exact and a mapped file or a Dataset
-    need not fit in memory. Padding is left out. Each field has:
+    Every value is read, a block at a time, so a mapped file or a Dataset need not fit in memory.
+    Padding is left out. The figures are exact unless they say otherwise. Each field has:
 
     - `count`: the values that are present, NaN and infinite ones included.
     - `min`, `mean`, `std`, `max`: of the finite values, over all axes; `std` divides by their
@@ -41,6 +44,10 @@ def describe(tree: Any) -> "Description":
     - `nan`, `inf`: how many values are NaN (or NaT), and how many infinite.
     - `absent`: the values that a Masked leaves out, and objects that are None. An absent list
       counts as one item.
+    - `text`: None if there are no strings. Otherwise their `count`, how many are `distinct`, the
+      five `commonest` as pairs of a string and its count, and their `min_length`, `mean_length`
+      and `max_length` in characters. With very many different strings, `is_commonest_exact` and
+      then `is_distinct_exact` turn false: those counts are then lower bounds, printed with a `+`.
 
     Raises:
         TypeError: If a leaf has no values to read, as under jit.
@@ -55,6 +62,8 @@ def describe(tree: Any) -> "Description":
         2.0
         >>> [path for path, field in bt.describe(b).items() if field.nan]
         ['obs.pos']
+        >>> bt.describe({"role": ["user", "bot", "user"]})["role"].text.commonest
+        (('user', 2), ('bot', 1))
     """
     is_dataset = hasattr(type(tree), "_batchtree_parts")  # Its module may not be loaded.
     return describe_pieces(tree._batchtree_parts() if is_dataset else [tree])
@@ -174,25 +183,36 @@ class Description(Mapping[PathLike, Statistics]):
         return len(self._fields)
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return "\n\n".join([table.text() for table in self._tables()])
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return framed(TABLE, "".join([table.body() for table in self._tables()]))
 
     def _ipython_key_completions_(self) -> list[PathLike]:
         return list(self)
 
-    def _table(self) -> Table:
+    def _tables(self) -> list[Table]:
+        """That of numbers and that of text. A field that mixes strings with others is in both."""
         fields = list(self._fields.items())
         is_sound = [not (field.nan or field.inf) for _, field in fields]
         shown = sorted(sorted(range(len(fields)), key=is_sound.__getitem__)[:MAX_ROWS])
-        rows = [_cells(*fields[i]) for i in shown]
-        footer = "" if fields else "no fields"
-        if len(fields) > len(rows):
+        numbers, texts, notes = [], [], set()
+        for path, field in [fields[i] for i in shown]:
+            if field.text is None or field.text.count < field.count:
+                numbers.append(_cells(path, field))
+            if field.text is not None:
+                texts.append(_text_cells(path, field.text, field.absent))
+                if not (field.text.is_distinct_exact and field.text.is_commonest_exact):
+                    notes.add("+ at least: there were too many different strings to count each")
+        footer = [*notes] if fields else ["no fields"]
+        if len(fields) > len(shown):
             unsound = max(0, is_sound.count(False) - MAX_ROWS)
-            more = counted(len(fields) - len(rows), "more field")
-            footer = f"... {more}, {figure(unsound) if unsound else 'none'} with NaN or inf"
-        return Table(_HEADER, rows, range(1, len(_HEADER)), footer, alerts=(6, 7))
+            more = counted(len(fields) - len(shown), "more field")
+            footer.append(f"... {more}, {figure(unsound) if unsound else 'none'} with NaN or inf")
+        tables = [Table(_HEADER, numbers, range(1, len(_HEADER)), "", alerts=(6, 7))]
+        if texts:
+            tables = [*tables[: bool(numbers)], Table(_TEXT_HEADER, texts, range(1, 7), "")]
+        return [*tables[:-1], tables[-1]._replace(footer="\n".join(footer))]
 
 
 def _cells(path: Path, field: Statistics) -> list[str]:
@@ -201,3 +221,19 @@ def _cells(path: Path, field: Statistics) -> list[str]:
     ]
     counts = map(figure, (field.nan, field.inf, field.absent))
     return [path_text(dotted(path)), figure(field.count), *moments, *counts]
+
+
+def _text_cells(path: Path, text: TextStatistics, absent: int) -> list[str]:
+    distinct = figure(text.distinct) + ("" if text.is_distinct_exact else "+")
+    lengths = [figure(text.min_length), f"{text.mean_length:,.1f}", figure(text.max_length)]
+    plus = "" if text.is_commonest_exact else "+"
+    common: list[str] = []
+    for value, count in text.commonest:
+        entry = f"{brief(value, 32)} ({count:,}{plus})"
+        is_chance = count == 1 and text.distinct > len(text.commonest)  # One of many such.
+        if common and (is_chance or len(", ".join([*common, entry])) > 52):
+            break
+        common.append(entry)
+    commonest = "all differ" if text.distinct == text.count > 1 else ", ".join(common)
+    name = path_text(dotted(path))
+    return [name, figure(text.count), distinct, *lengths, figure(absent), commonest]

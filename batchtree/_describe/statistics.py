@@ -10,6 +10,7 @@ import numpy as np
 
 from .._backends.dtypes import Array, Shape
 from .._display.sampling import Leaf, Markers, read
+from .._display.strings import Tally, TextStatistics
 
 _BLOCK_SIZE = 2**17
 _ALL = np.ones((), bool)
@@ -28,6 +29,7 @@ class Statistics:
     nan: int = 0
     inf: int = 0
     absent: int = 0
+    text: TextStatistics | None = None
 
 
 def item_shape(shape: Shape, markers: Markers, rank: int) -> Shape:
@@ -97,10 +99,13 @@ class Totals:
         self.origin = 0
         self.mean: Any = 0.0
         self.std = 0.0
+        self.strings = Tally()
 
     def add(self, leaf: Leaf, markers: Markers) -> None:
         for block, present in _masked_blocks(leaf.shape or (), markers):
-            if leaf.kind not in "biufcMmO":  # Strings and random keys are only counted.
+            if leaf.kind in "OU":
+                self._add_objects(read(leaf, block), np.flatnonzero(present))
+            elif leaf.kind not in "biufcMm":  # Bytes and random keys are only counted.
                 self.count += int(np.count_nonzero(present))
             elif not markers or present.all():
                 self._add_values(read(leaf, block).ravel())
@@ -112,14 +117,24 @@ class Totals:
         """For a Masked that has no values."""
         self.absent += _absent_count(markers[-1].shape or (), markers)
 
+    def _add_objects(self, block: Array, positions: Array) -> None:
+        def strings() -> Iterator[str]:
+            # One at a time: NumPy's strings are copied as they are read, and may be of any size.
+            for value in map(block.item, positions.tolist()):
+                if value is None:
+                    self.none += 1
+                elif isinstance(value, str):
+                    yield value
+                elif isinstance(value, (float, np.floating)):
+                    self.nan += math.isnan(value)
+                    self.inf += math.isinf(value)
+
+        self.count += len(positions)
+        self.strings.add(strings())
+
     def _add_values(self, values: Array) -> None:
         kind = values.dtype.kind
         self.count += len(values)
-        if kind == "O":
-            self.none += sum([x is None for x in values])
-            floats = np.array([x for x in values if isinstance(x, (float, np.floating))], float)
-            self._finite(floats)
-            return
         if kind in "fcMm":
             values = self._finite(values)
         if not len(values):
@@ -162,7 +177,8 @@ class Totals:
         ]
         mean, std = (self.origin + self.mean, self.std) if self.merged else (None, None)
         count, absent = self.count - self.none, self.absent + self.none
-        return Statistics(count, low, mean, std, high, self.nan, self.inf, absent)
+        text = self.strings.result()
+        return Statistics(count, low, mean, std, high, self.nan, self.inf, absent, text)
 
 
 def _moments(values: Array) -> tuple[Any, float]:

@@ -1,8 +1,9 @@
-"""Trees and tables as HTML. Text inherits its colour and tints are translucent, for any theme."""
+"""Trees, stores of rows and tables as HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from html import escape
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,15 @@ import numpy as np
 from .._tree.protocol import Tree
 from .._tree.tracing import breaks_graph
 from .pictures import WIDTH, Chart, histogram, share_bar, thumbnails
-from .sampling import SAMPLE_SIZE, leaves_in, sample
+from .rows import FIRST_ROWS, record_table, rows_table
+from .sampling import Leaf, leaves_in, sample
+from .strings import Tally, may_hold_text, sample_text
+from .styles import ROWS, TABLE, TREE, framed, span
 from .text import Row, batch_shape, extent, omission, outline
-from .words import aligned, one_line, size_text, width_of
+from .words import aligned, brief, counted, one_line, percent, size_text, width_of
 
 _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
+_MAX_READ_BYTES = 2**25
 _LABELS = Row("field", None, (), "type", "shape", "library", "first values")
 
 
@@ -26,16 +31,62 @@ def render_html(tree: Tree) -> str:
     rank = len(shape or ())
     page = _Page(rank if rank < 3 else 1)
     facts = [extent(root, shape), "" if root.marker else root.note, _size(root.tree)]
-    heading = _span("bt-name", root.kind) + " " + _span("bt-dim", " · ".join(filter(None, facts)))
-    body = page.body(root)
-    return framed_tree(
-        f'<div class="bt-tree" style="{page.columns()}"><details open>'
-        f'<summary><span class="bt-head">{heading}</span></summary>{body}</details></div>'
+    body = _section(root.kind, " · ".join(filter(None, facts)), page.body(root))
+    html = f'<div class="bt-tree" style="{page.columns()}">{body}</div>'
+    if shape == ():
+        html += _rows("record", "", record_table(root))
+    elif shape and type(shape[0]) is int:  # A symbolic size must not be compared.
+        html += _first_rows(root, list(map(str, range(min(shape[0], FIRST_ROWS)))), shape[0], "row")
+    return framed(TREE + TABLE + ROWS, html)
+
+
+@breaks_graph
+def render_store(
+    heading: str,
+    fields: Iterator[tuple[str, str]],
+    size: int,
+    row_bytes: float,
+    read: Callable[[int], Tree],
+    label: Callable[[int], str] = str,
+    noun: str = "row",
+) -> str:
+    """A Dataset or Buffer: each field's path and type, and what `read` gives for its first rows."""
+    name, _, facts = heading.partition(" ")
+    lines = [(path_text(path), one_line(kind, 80)) for path, kind in islice(fields, MAX_ROWS)]
+    more = sum([1 for _ in fields])
+    footer = f"... {counted(more, 'more field')}" if more else ""
+    body = Table(("field", "type"), lines, range(0), footer).body()
+    html = f'<div class="bt-tree">{_section(name, facts, body)}</div>'
+    count = min(size, FIRST_ROWS, int(_MAX_READ_BYTES // max(row_bytes, 1)))
+    try:
+        if count:
+            labels = list(map(label, range(count)))
+            html += _first_rows(outline(read(count), _MAX_FIELDS), labels, size, noun)
+        elif size:
+            html += _foot(f"No {noun} is shown, as one takes about {size_text(row_bytes)}.")
+    except Exception as error:  # Such as a file that has since been replaced.
+        html += _foot(f"The {noun}s cannot be read: {one_line(str(error), 400)}")
+    return framed(TREE + TABLE + ROWS, html)
+
+
+def _first_rows(root: Row, labels: list[str], size: int, noun: str) -> str:
+    facts = f"first {len(labels)} of {size:,}" if size > len(labels) else ""
+    return _rows(f"{noun}s", facts, rows_table(root, labels))
+
+
+def _rows(name: str, facts: str, table: str) -> str:
+    return table and f'<div class="bt-rows">{_section(name, facts, table)}</div>'
+
+
+def _section(name: str, facts: str, body: str) -> str:
+    heading = f"{span('bt-name', name)} {span('bt-dim', facts)}"
+    return (
+        f'<details open><summary><span class="bt-head">{heading}</span></summary>{body}</details>'
     )
 
 
-def _span(style: str, text: str) -> str:
-    return f'<span class="{style}">{escape(text)}</span>'
+def _foot(text: str) -> str:
+    return f'<div class="bt-foot">{escape(text)}</div>'
 
 
 def _indent(depth: int, pixels: int) -> str:
@@ -76,8 +127,7 @@ class _Page:
             parts.append(self._field(own, 0))
         parts.append(self._children(root, 0))
         if self.is_sampled:
-            note = f"* from a sample of up to {SAMPLE_SIZE:,} values; bt.describe reads them all"
-            parts.append(f'<div class="bt-foot">{note}</div>')
+            parts.append(_foot("* from a sample; bt.describe reads every value"))
         return "".join(parts)
 
     def _children(self, group: Row, depth: int) -> str:
@@ -87,13 +137,15 @@ class _Page:
         return "".join(parts)
 
     def _field(self, row: Row, depth: int) -> str:
+        style = "" if row.marker is None else f"bt-{row.marker.kind.name}"
         try:
             with np.errstate(all="ignore"):
                 chart, alerts = self._chart(row)
                 inside = self._images(row, depth)
+                if row.leaf is not None and may_hold_text(row.leaf):
+                    style, (chart, inside) = "bt-strings", self._strings(row.leaf, row, depth)
         except Exception:  # The row is still worth showing without its pictures.
             chart, alerts, inside = Chart(), [], ""
-        style = "" if row.marker is None else f"bt-{row.marker.kind.name}"
         line = self._line(row, depth, _size(row.tree), chart, alerts, style)
         inside += self._children(row, depth + 1)
         if not inside:
@@ -107,15 +159,15 @@ class _Page:
         name, kind = "  " * (depth + 1) + row.name, row.label + ("  " if row.marker else "")
         texts = [name, kind, row.shape, row.library, size, chart.left, chart.right]
         self.widths = [max(old, width_of(text)) for old, text in zip(self.widths, texts)]
-        picture = f"{_span('bt-right', chart.left)} {chart.svg or '<span></span>'}"
-        badges = "".join([_span("bt-bad", alert) + " " for alert in alerts])
-        note = escape(row.note) if row.marker or row is _LABELS else _span("bt-dim", row.note)
+        picture = f"{span('bt-right', chart.left)} {chart.svg or '<span></span>'}"
+        badges = "".join([span("bt-bad", alert) + " " for alert in alerts])
+        note = escape(row.note) if row.marker or row is _LABELS else span("bt-dim", row.note)
         cells = [
             f'<span class="bt-name" {_indent(depth, 0)}>{escape(row.name)}</span>',
-            f"<span>{_span('bt-tag', row.label) if row.marker else escape(row.label)}</span>",
+            f"<span>{span('bt-tag', row.label) if row.marker else escape(row.label)}</span>",
             f"<span>{escape(row.shape)}</span>",
-            _span("bt-dim", row.library),
-            _span("bt-dim bt-right", size),
+            span("bt-dim", row.library),
+            span("bt-dim bt-right", size),
             f'<span class="bt-chart">{picture} <span>{escape(chart.right)}</span></span>',
             f'<span title="{escape(row.note)}">{badges}{note}</span>',
         ]
@@ -141,12 +193,33 @@ class _Page:
             chart = Chart(chart.left + star, chart.svg, chart.right + star)
         return chart, alerts
 
+    def _strings(self, leaf: Leaf, row: Row, depth: int) -> tuple[Chart, str]:
+        """A chart of the strings' lengths, and a line with the commonest."""
+        values, is_complete = sample_text(leaf, row.markers)
+        tally = Tally()
+        tally.add([value for value in values if isinstance(value, str)])
+        found, star = tally.result(), "" if is_complete else "*"
+        if found is None:
+            return Chart(), ""
+        self.is_sampled |= not is_complete
+        chart = histogram(np.fromiter(tally.lengths.elements(), np.int64))
+        chart = Chart(chart.left + star, chart.svg, f"{chart.right}{star} chars")
+        facts = f"{found.distinct:,} distinct in {counted(found.count, 'string')}{star}"
+        if others := len(values) - found.count:
+            facts += f", beside {counted(others, 'other value')}{star}"
+        parts = [span("bt-dim", facts)]
+        for text, count in found.commonest:
+            if count > 1:
+                share = span("bt-dim", percent(count, found.count) + star)
+                parts.append(f"{span('bt-tag', brief(text, 28))} {share}")
+        return chart, f'<div class="bt-common" {_indent(depth + 1, 8)}>{"  ".join(parts)}</div>'
+
     def _images(self, row: Row, depth: int) -> str:
         if row.leaf is None or self.image_fields == _MAX_IMAGE_FIELDS:
             return ""
         figures = []
         for at, uri in thumbnails(row.leaf, row.markers, self.batch_rank):
-            caption = _span("bt-dim", str(list(at))) if at else ""
+            caption = span("bt-dim", str(list(at))) if at else ""
             figures.append(f'<span><img alt="thumbnail" src="{uri}">{caption}</span>')
         if not figures:
             return ""
@@ -174,14 +247,15 @@ class Table(NamedTuple):
         return "\n".join(filter(None, [*lines, self.footer]))
 
     def html(self) -> str:
+        return framed(TABLE, self.body())
+
+    def body(self) -> str:
         body = ""
         if self.rows:
             rows = "".join([self._row("td", row) for row in self.rows])
             head = self._row("th", self.header)
             body = f'<table class="bt-table"><thead>{head}</thead><tbody>{rows}</tbody></table>'
-        if self.footer:
-            body += f'<div class="bt-foot">{escape(self.footer)}</div>'
-        return framed_table(body)
+        return body + _foot(self.footer) if self.footer else body
 
     def _row(self, tag: str, row: Sequence[str]) -> str:
         cells = []
@@ -203,71 +277,3 @@ def path_text(path: str) -> str:
 
 def figure(count: Any) -> str:
     return "-" if count is None else f"{count:,}"
-
-
-_COMMON = """
-.batchtree{font:12px/22px ui-monospace,SFMono-Regular,Menlo,Consolas,"DejaVu Sans Mono",monospace;
-overflow-x:auto;white-space:pre;text-align:left}
-.batchtree .bt-dim{opacity:.68}
-.batchtree .bt-bad{background:#f0443844;border-radius:3px;padding:1px 4px;font-weight:600}
-.batchtree .bt-foot{opacity:.68;padding:2px 8px;white-space:normal}
-"""
-
-_TREE = """
-.batchtree .bt-tree{min-width:min-content;max-width:max-content}
-.batchtree .bt-tree details{all:unset;display:block}
-.batchtree .bt-tree summary{all:unset;display:block;cursor:pointer}
-.batchtree .bt-tree summary:focus-visible{outline:1px solid;outline-offset:-1px}
-.batchtree .bt-row{display:grid;grid-template-columns:var(--bt-columns);column-gap:2ch;
-padding:1px 8px;border-top:1px solid #8882}
-.batchtree .bt-row:hover{background:#8882}
-.batchtree .bt-row>span{overflow:hidden;text-overflow:ellipsis}
-.batchtree .bt-head{display:block;padding:3px 8px;background:#8882;border-radius:5px 5px 0 0}
-.batchtree .bt-row.bt-labels{opacity:.68;border:0;background:none;padding:0 8px}
-.batchtree .bt-row.bt-labels span{font-weight:400;opacity:1}
-.batchtree .bt-name{font-weight:600}
-.batchtree .bt-name::before{content:"";display:inline-block;box-sizing:border-box;width:8px;
-height:8px;margin-right:calc(2ch - 8px);border:4px solid transparent;opacity:.6}
-.batchtree summary .bt-name::before{border-left:7px solid;border-right:0}
-.batchtree [open]>summary .bt-name::before{transform:rotate(90deg)}
-.batchtree .bt-right{text-align:right}
-.batchtree .bt-chart{display:grid;grid-template-columns:var(--bt-chart);column-gap:1ch;
-align-items:center}
-.batchtree svg{fill:#3f8fdd}
-.batchtree .bt-Ragged svg{fill:#d98a1f}
-.batchtree .bt-Packed svg{fill:#2aa889}
-.batchtree .bt-Masked svg{fill:#9d72e0}
-.batchtree .bt-tag{border-radius:3px;padding:1px 4px}
-.batchtree .bt-Ragged .bt-tag{background:#d98a1f44}
-.batchtree .bt-Packed .bt-tag{background:#2aa88944}
-.batchtree .bt-Masked .bt-tag{background:#9d72e044}
-.batchtree .bt-images{display:flex;gap:8px;padding:2px 8px 0;text-align:center;font-size:10px}
-.batchtree .bt-images img{display:block;height:64px;width:auto;max-width:none;margin:0 auto;
-border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
-"""
-
-_TABLE = """
-.batchtree table.bt-table{border-collapse:collapse;border:0;margin:0;width:auto;font:inherit;
-color:inherit;table-layout:auto}
-.batchtree table.bt-table tbody tr{background:none}
-.batchtree table.bt-table tbody tr:hover{background:#8882}
-.batchtree table.bt-table :is(th,td){padding:1px 10px;border:0;border-top:1px solid #8882;
-text-align:left;white-space:pre}
-.batchtree table.bt-table th{background:#8882;border:0;padding:3px 10px;font-weight:600}
-.batchtree table.bt-table td:first-child{font-weight:600}
-.batchtree table.bt-table .bt-right{text-align:right}
-.batchtree table.bt-table .bt-bad{margin:0 -4px}
-"""
-
-
-def _frame(rules: str, body: str) -> str:
-    sheet = (_COMMON + rules).replace("\n", "")
-    return f'<div class="batchtree"><style>{sheet}</style>{body}</div>'
-
-
-def framed_tree(body: str) -> str:
-    return _frame(_TREE, body)
-
-
-def framed_table(body: str) -> str:
-    return _frame(_TABLE, body)

@@ -1,6 +1,6 @@
 """The first values of a leaf, on one line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -9,25 +9,26 @@ from .sampling import Leaf, Markers, first_positions, present_positions, read
 from .words import brief
 
 ABSENT = "--"
-_WIDTH = 40
+_PRESENT, _WIDTH = "present: ", 40
 #: Parts of a line, each with whether it is a present value.
 _Pieces: TypeAlias = Iterator[tuple[str, bool]]
 
 
 def preview(leaf: Leaf, markers: Markers) -> str:
     """Nested lists without padding, or the present values alone if gaps would crowd them out."""
-    text, shown = _line(_pieces(leaf, markers, ()))
+    text, shown = _line(_pieces(leaf, markers, ()), _WIDTH)
     is_crowded = (ABSENT, False) in shown or not any([is_value for _, is_value in shown])
     if markers and is_crowded and text.endswith("..."):
-        present = _line(_present_pieces(leaf, markers))[0]
-        return f"present: {present}" if present else text
+        present = _line(_present_pieces(leaf, markers), _WIDTH - len(_PRESENT))[0]
+        return _PRESENT + present if present else text
     return text
 
 
-def _line(pieces: Iterable[tuple[str, bool]]) -> tuple[str, list[tuple[str, bool]]]:
-    text, shown = "", []
+def _line(pieces: _Pieces, width: int) -> tuple[str, list[tuple[str, bool]]]:
+    text = ""
+    shown: list[tuple[str, bool]] = []
     for piece, is_value in pieces:
-        if text.strip("[") and piece not in ("]", ", ") and len(text) + len(piece) > _WIDTH:
+        if text.strip("[") and piece not in ("]", ", ") and len(text) + len(piece) > width:
             return text.rstrip("[") + "...", shown
         text += piece
         shown.append((piece, is_value))

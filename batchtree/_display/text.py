@@ -36,10 +36,9 @@ from .sampling import (
 )
 from .words import aligned, brief, counted, key_text, one_line, percent
 
-_MAX_FIELDS = 75
-
-
-_MAX_LEVELS = 12
+_MAX_FIELDS, _MAX_LEVELS = 75, 12
+#: The name of what a wrapper holds, unless that is a group. A key like it is shown in quotes.
+VALUES = ".values"
 
 
 @dataclass
@@ -61,6 +60,7 @@ class Row:
     children: list["Row"] = field(default_factory=list)
     #: How many of the group's fields are not among `children`.
     omitted: int = 0
+    is_leaf: bool = False
 
     @property
     def label(self) -> str:
@@ -115,7 +115,7 @@ def _children(tree: Tree) -> tuple[int, Iterator[tuple[str, Tree]]]:
     """How many children there are, and each with its name. A wrapper's fields count as its own."""
     if isinstance(tree, WrapperNode):
         if not _is_group(tree.values):
-            return 1, iter([(".values", tree.values)])
+            return 1, iter([(VALUES, tree.values)])
         tree = tree.values
     if isinstance(tree, (tuple, list)):
         return len(tree), zip(map(key_text, getattr(tree, "_fields", range(len(tree)))), tree)
@@ -145,6 +145,7 @@ def _row(name: str, tree: Tree, markers: Markers) -> Row:
             row.omitted = _children(tree)[0]
             row.note = "" if row.omitted else "empty"
         else:
+            row.is_leaf = True
             _fill_leaf(row, examine(tree))
     except Exception:  # A repr that raised would hide the error that it was called to explain.
         row.note = "<unreadable>"

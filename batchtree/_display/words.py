@@ -16,11 +16,16 @@ _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}
 _MAX_ITEMS = 4
 
 
+def printable(text: str, keep: str = "") -> str:
+    """With escapes in place of the unprintable characters, but for those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join([c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text])
+
+
 def one_line(text: str, limit: int) -> str:
     """At most `limit` characters, with escapes in place of the unprintable ones."""
-    text = text[: limit + 1]
-    if not text.isprintable():
-        text = "".join([c if c.isprintable() else repr(c)[1:-1] for c in text])
+    text = printable(text[: limit + 1])
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 

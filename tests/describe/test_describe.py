@@ -33,6 +33,11 @@ def values_by_path(value, path, found):
     return found
 
 
+def figures(field):
+    """All but those of text."""
+    return astuple(field)[:8]
+
+
 def assert_figures(field, values):
     assert field.count == len(values)
     if not values or isinstance(values[0], str):
@@ -87,8 +92,8 @@ def test_extreme_values(values):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_nan_and_inf_are_counted_apart(library):
     x = convert(np.float32([1, np.nan, np.inf, -np.inf, 3]), library)
-    assert astuple(bt.describe({"x": x})["x"]) == (5, 1, 2, 1, 3, 1, 2, 0)
-    assert astuple(bt.describe({"x": x[1:2]})["x"]) == (1, None, None, None, None, 1, 0, 0)
+    assert figures(bt.describe({"x": x})["x"]) == (5, 1, 2, 1, 3, 1, 2, 0)
+    assert figures(bt.describe({"x": x[1:2]})["x"]) == (1, None, None, None, None, 1, 0, 0)
 
 
 @pytest.mark.usefixtures("any_block_size")
@@ -125,7 +130,7 @@ def test_other_dtypes():
             empty=np.zeros((3, 0)),
         )
     )
-    assert {path: astuple(field) for path, field in found.items()} == {
+    assert {path: figures(field) for path, field in found.items()} == {
         "objects": (2, None, None, None, None, 1, 0, 1),
         "text": (2, None, None, None, None, 0, 0, 0),
         "days": (3, days[2], None, None, days[0], 1, 0, 0),
@@ -137,7 +142,7 @@ def test_other_dtypes():
         "word": (1, None, None, None, None, 0, 0, 0),
         "empty": (0, None, None, None, None, 0, 0, 0),
     }
-    assert len(repr(found).splitlines()) == 11
+    assert len(repr(found).splitlines()) == 14
 
 
 def test_a_large_leaf_is_read_whole_in_little_memory(tmp_path):

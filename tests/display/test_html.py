@@ -1,55 +1,17 @@
-"""The HTML of trees and tables, read back with a parser and an image decoder."""
+"""The HTML of trees and tables."""
 
-import base64
-import io
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 import torch
 from IPython.core.formatters import DisplayFormatter
-from matplotlib.image import imread
 
 import batchtree as bt
 
 from ..trees import LIBRARIES, cases, convert, random_schema, random_tree
 from .helpers import list_schema, packed_forms
-
-TAGS = "div style span details summary svg path img table thead tbody tr th td"
-ATTRIBUTES = "class style open title role aria-label width height d fill opacity alt src"
-
-
-class Page(HTMLParser):
-    """Checks that the markup is balanced and inert, and collects what it shows."""
-
-    def __init__(self, value):
-        super().__init__()
-        self.open, self.texts, self.images, self.bars = [], [], [], []
-        self.feed(value._repr_html_())
-        assert not self.open
-
-    def handle_starttag(self, tag, attrs):
-        attrs = dict(attrs)
-        assert tag in TAGS.split()
-        assert set(attrs) <= set(ATTRIBUTES.split())
-        if tag == "img":
-            scheme, data = attrs["src"].split(",")
-            assert scheme == "data:image/png;base64"
-            self.images.append((imread(io.BytesIO(base64.b64decode(data))) * 255).round())
-            return
-        self.open.append(tag)
-        if tag == "path" and "opacity" not in attrs:
-            self.bars.append([int(h) for h in re.findall(r"v-(\d+)", attrs["d"])])
-
-    def handle_endtag(self, tag):
-        assert self.open.pop() == tag
-
-    def handle_data(self, data):
-        if self.open[-1] == "style":
-            assert not re.search(r"url\(|@import|[{;]color:(?!inherit)", data)
-        elif data.strip():
-            self.texts.append(data)
+from .page import Page
 
 
 @cases(16)
@@ -64,9 +26,9 @@ def test_the_markup_is_sound(library, seed):
 def test_text_stays_text(text):
     odd = type(text, (), {"__repr__": lambda self: text})()
     tree = bt.record({text: [text]}, static=bt.Static(text), odd=odd)
-    assert sum(text in shown for shown in Page(tree).texts) == 5
+    assert sum(text in shown for shown in Page(tree).texts) == 8
     lists = bt.Packed(bt.Batch({text: [text]}), [0, 1])
-    assert sum(text in shown for shown in Page(lists).texts) == 2
+    assert sum(text in shown for shown in Page(lists).texts) == 4
     assert text in Page(bt.describe(tree)).texts
     assert {text, f"{text!r} vs 'x'"} <= set(Page(bt.diff({text: [text]}, {text: ["x"]})).texts)
 
@@ -143,7 +105,7 @@ def test_a_sample_is_marked_and_spans_a_mapped_file(tmp_path):
     mapped[-(2**13) :] = 7
     texts = Page(bt.Batch(x=mapped)).texts
     assert {"1.07 GB", "0*", "7*"} <= set(texts)
-    assert texts[-1].startswith("* from a sample")
+    assert any(text.startswith("* from a sample") for text in texts)
     assert "*" not in "".join(Page(bt.Batch(x=mapped[:64])).texts)
 
 

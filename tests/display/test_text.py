@@ -120,7 +120,7 @@ def test_the_values_are_the_first_present_ones(library, seed):
         ([None, None], [[None, 4], [5]], "present: 4, 5"),
         ([], [[None, "a"]], "present: 'a'"),
         ([], [[6, 7], [8]], "present: 6, 7, 8"),
-        (None, range(100, 200), "present: 100, 101, 102, 103, 104, 105, 106, 107, ..."),
+        (None, range(100, 200), "present: 100, 101, 102, 103, 104, 105, ..."),
     ],
 )
 def test_gaps_do_not_crowd_out_the_present_values(form, gap, values, expected):
@@ -243,6 +243,15 @@ def many_lists():
     return bt.Packed(many_rows(1.0), np.arange(0, 10**8 + 1, 10, dtype=np.int32))
 
 
+def long_chats(levels=1):
+    tree = np.broadcast_to(np.array("words " * 10**4, object), (100,) * (levels + 1))
+    for rank in range(levels, 0, -1):
+        lists = bt.Ragged(bt.Batch(a=np.ones((1, 1)), b=np.ones((1, 1))), [1])
+        parts = iter([tree, tree, np.broadcast_to(100, (100,) * rank)])
+        tree = bt.tree_map(lambda _, parts=parts: next(parts), lists)  # It checks no length.
+    return tree
+
+
 LARGE = {
     "wide": lambda: bt.Batch({f"f{i}": np.ones(2) for i in range(10_000)}),
     "bushy": lambda: bt.Batch({f"g{i}": {f"f{j}": [1] for j in range(100)} for i in range(100)}),
@@ -260,6 +269,11 @@ LARGE = {
     "strings": lambda: bt.record(
         {"k" * 10**7: "v" * 10**7}, fixed=np.array(["v" * 10**7]), static=bt.Static(b"v" * 10**7)
     ),
+    "much text": lambda: bt.Batch(x=many_rows(np.array("v" * 10**6, object), 10)),
+    "wide text": lambda: bt.Batch(x=many_rows(np.array("v" * 10**4))),
+    "NumPy text": lambda: bt.Batch(x=many_rows(np.array("v" * 10**4, np.dtypes.StringDType()))),
+    "long chats": long_chats,
+    "lists of records of lists": lambda: long_chats(levels=3),
     "objects": lambda: bt.record(x=set(range(10**5)), y=10**10_000),
 }
 

@@ -1,0 +1,113 @@
+"""The figures of a field of text, from all its strings or from a sample, in bounded memory."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._backends.dtypes import Array
+from .sampling import Leaf, Markers, present_positions
+
+#: The most different strings that a tally holds, and their characters in all.
+_MAX_STRINGS, _MAX_CHARACTERS = 2**16, 2**23
+_MAX_DISTINCT, _COMMONEST = 2**20, 5
+TEXT_SAMPLE_SIZE, _SAMPLE_CHARACTERS = 2**14, 2**22
+
+
+@dataclass(frozen=True)
+class TextStatistics:
+    """The figures for the strings of one field. `describe` says what each means."""
+
+    count: int
+    distinct: int
+    commonest: tuple[tuple[str, int], ...]
+    min_length: int
+    mean_length: float
+    max_length: int
+    is_distinct_exact: bool = True
+    is_commonest_exact: bool = True
+
+
+class Tally:
+    """Counts strings. When it is full it forgets the rarer ones, all but their hashes."""
+
+    def __init__(self) -> None:
+        #: How many strings have each length.
+        self.lengths: Counter[int] = Counter()
+        self._counts: dict[str, int] = {}
+        self._characters = 0
+        self._forgotten: Array = np.zeros(0, np.int64)
+
+    def add(self, values: Iterable[str]) -> None:
+        lengths, counts = self.lengths, self._counts
+        for value in values:
+            text = str.__str__(value)  # A subclass may compare or print in its own way.
+            lengths[len(text)] += 1
+            counts[text] = count = counts.get(text, 0) + 1
+            if count == 1:
+                self._characters += len(text)
+                if len(counts) > _MAX_STRINGS or self._characters > _MAX_CHARACTERS:
+                    self._forget()
+
+    def _forget(self) -> None:
+        ranked = sorted(self._counts, key=self._counts.__getitem__, reverse=True)
+        sizes = np.cumsum(list(map(len, ranked[: _MAX_STRINGS // 2])))
+        kept = max(_COMMONEST, int(np.searchsorted(sizes, _MAX_CHARACTERS // 2)))
+        self._forgotten = self._hashes_with(ranked[kept:])
+        for text in ranked[kept:]:
+            del self._counts[text]
+        self._characters = sum(map(len, self._counts))
+
+    def _hashes_with(self, texts: Iterable[str]) -> Array:
+        """Those of the forgotten strings and of `texts`, each once, to one beyond the limit."""
+        if len(self._forgotten) > _MAX_DISTINCT:
+            return self._forgotten
+        hashes = np.r_[self._forgotten, np.fromiter(map(hash, texts), np.int64)]
+        hashes.sort()
+        is_new = np.ones(len(hashes), bool)
+        is_new[1:] = hashes[1:] != hashes[:-1]
+        return hashes[is_new][: _MAX_DISTINCT + 1]
+
+    def result(self) -> TextStatistics | None:
+        """None if there were no strings."""
+        count, is_whole = self.lengths.total(), not len(self._forgotten)
+        if not count:
+            return None
+        distinct = len(self._counts if is_whole else self._hashes_with(self._counts))
+        commonest = heapq.nsmallest(_COMMONEST, self._counts.items(), lambda x: (-x[1], x[0]))
+        return TextStatistics(
+            count=count,
+            distinct=min(distinct, _MAX_DISTINCT),
+            commonest=tuple(commonest),
+            min_length=min(self.lengths),
+            mean_length=sum([length * n for length, n in self.lengths.items()]) / count,
+            max_length=max(self.lengths),
+            is_distinct_exact=distinct <= _MAX_DISTINCT,
+            # If all differ, no count can have been lost.
+            is_commonest_exact=is_whole or distinct == count <= _MAX_DISTINCT,
+        )
+
+
+def may_hold_text(leaf: Leaf) -> bool:
+    return leaf.kind in "OU" and bool(leaf.shape)
+
+
+def sample_text(
+    leaf: Leaf, markers: Markers, size: int = TEXT_SAMPLE_SIZE
+) -> tuple[list[Any], bool]:
+    """Up to `size` present values, fewer if they are long, and whether those are all."""
+    positions, is_complete = present_positions(leaf.shape or (), markers)
+    array, values = np.asarray(leaf.value), []
+    room = size * _SAMPLE_CHARACTERS // TEXT_SAMPLE_SIZE
+    if array.itemsize // 4 > room:  # A single fixed-width string is too much to copy.
+        return [], False
+    # Shuffled, so that a sample that ends early still spans the leaf.
+    for position in np.random.default_rng(0).permutation(positions)[:size].tolist():
+        values.append(value := array.item(position))
+        room -= max(len(value) if isinstance(value, str) else 0, array.itemsize // 4)
+        if room < 0:
+            break
+    return values, is_complete and len(values) == len(positions)
