@@ -11,12 +11,14 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from .._backends.dtypes import Array
-from .._display.words import counted
+from .._display.html import render_store
+from .._display.rows import FIRST_ROWS
+from .._display.words import counted, one_line
 from .._files import file_name
 from .._files.arrays import in_library
 from .._ops.index import Selection, checked_positions, is_path, select_rows
 from .._ops.split import OnDisk, lazy_rows, plain_positions
-from .._records.spec import ArraySpec, FieldsSpec, Spec, spec_of
+from .._records.spec import ArraySpec, FieldsSpec, Spec, outline, spec_of
 from .._tree.casting import cast_exactly
 from .._tree.engine import flatten, rebuild
 from .._tree.offsets import offsets_of
@@ -104,10 +106,23 @@ class Dataset(OnDisk):
         return len(self._rows)
 
     def __repr__(self) -> str:
-        names = [dotted((key,)) for key in children_of(self._no_rows()) or {}]
+        names = [one_line(dotted((key,)), 32) for key in children_of(self._no_rows()) or {}]
         shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
         size = f"{counted(len(self), 'row')} in {counted(len(self._shards), 'file')}"
         return f"Dataset({size}: {shown})" if shown else f"Dataset({size})"
+
+    def _repr_html_(self) -> str:
+        size = f"{counted(len(self), 'row')} in {counted(len(self._shards), 'file')}"
+        # The files that hold the first rows may have far larger ones than the others.
+        first = self._rows[:FIRST_ROWS]
+        owners = [self._shards[i] for i in self._firsts.searchsorted(first, "right") - 1]
+        return render_store(
+            f"Dataset of {size}",
+            ((dotted(path), kind) for path, kind in outline(self.spec)),
+            len(self),
+            max([shard.size / shard.rows for shard in owners], default=0),
+            lambda count: self._converted(self._read(first[:count])),
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         # Every function asks this of what it takes for a leaf, so none mistakes it for one.

@@ -1,17 +1,22 @@
 """`Buffer`: the one handle on a ring of rows."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn
 
+import numpy as np
+
 from .. import _backends as backends
 from .._backends import shape_of
+from .._display.html import render_store
 from .._display.words import counted
 from .._nodes.wrappers import Static
 from .._ops.index import read_keys
+from .._records.spec import outline
 from .._tree.engine import flatten
 from .._tree.padding import leaf_for_markers
-from .._tree.paths import find, show
+from .._tree.paths import dotted, find, show
 from .._tree.protocol import StaticNode, Tree, children_of, in_words, is_leaf, make_batch
 from .._tree.shapes import row_count
 from .._tree.tracing import concrete
@@ -74,15 +79,43 @@ class Buffer:
     def __repr__(self) -> str:
         if self._ring is None:
             return "Buffer (consumed: use the result of the call that took it)"
-        settings = self._ring.layout.settings
-        try:
-            held = f"{len(self):,}"
-        except (TypeError, ValueError, RuntimeError):  # It is traced, stacked or donated.
-            held = "some"
-        notes = [f"Buffer with {held} of {settings.capacity:,} steps"]
-        notes += [counted(settings.envs, "environment")] if settings.envs else []
-        notes += ["prioritized"] if settings.prioritized else []
-        return "\n".join([", ".join(notes), *repr(self._ring.layout.spec).splitlines()[1:-1]])
+        fields = repr(self._ring.layout.spec).splitlines()[1:-1]
+        return "\n".join([_heading(self._ring), *fields])
+
+    def _repr_html_(self) -> str:
+        ring = self._ring
+        if ring is None:
+            return render_store(repr(self), iter(()), 0, 0, lambda _: None)
+        capacity, envs = ring.layout.settings.capacity, ring.layout.settings.envs
+        is_hidden = any(map(backends.is_traced, ring.leaves))
+        size = 0 if is_hidden else _known_size(ring) or 0
+        return render_store(
+            _heading(ring),
+            ((dotted(path), kind) for path, kind in outline(ring.layout.spec)),
+            size,
+            sum([math.prod(shape) * dtype.itemsize for shape, dtype in ring.layout.types]),
+            lambda count: ring.rows((np.arange(count) + ring.written - size) % capacity),
+            lambda i: f"{i // envs}, {i % envs}" if envs else str(i),  # As `contents` has them.
+            "step",
+        )
+
+
+def _known_size(ring: Any) -> int | None:
+    """None if the buffer is traced, stacked or donated."""
+    try:
+        return int(min(ring.written, ring.layout.settings.capacity))
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def _heading(ring: Any) -> str:
+    settings, size = ring.layout.settings, _known_size(ring)
+    notes = [
+        f"Buffer with {'some' if size is None else f'{size:,}'} of {settings.capacity:,} steps"
+    ]
+    notes += [counted(settings.envs, "environment")] if settings.envs else []
+    notes += ["prioritized"] if settings.prioritized else []
+    return ", ".join(notes)
 
 
 class JaxBuffer(Buffer):
