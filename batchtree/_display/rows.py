@@ -19,7 +19,7 @@ from .text import VALUES, Row, brief_shape
 from .words import brief, counted, one_line, printable
 
 FIRST_ROWS = 5
-_ROOM, _LEAST_ROOM, _TABLE_MARKUP, _MAX_COLUMNS = 60_000, 80, 100, 16
+_ROOM, _LEAST_ROOM, _TABLE_MARKUP, _MAX_COLUMNS = 60_000, 80, 300, 16
 #: For a list: how many records or paragraphs show, or else how many characters. One row gets more.
 _MAX_BLOCKS, _MAX_INLINE = 6, 72
 #: Longer text is a paragraph. After so many characters or lines, the rest is folded away.
