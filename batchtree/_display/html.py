@@ -20,6 +20,8 @@ from .words import aligned, brief, counted, one_line, percent, size_text, width_
 
 _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
 _MAX_READ_BYTES = 2**25
+#: Strings are slow to count, so only the first few fields of text get the large sample.
+_TEXT_FIELDS, _LARGE_TEXT_SAMPLE, _SMALL_TEXT_SAMPLE = 12, 2**14, 2**10
 _LABELS = Row("field", None, (), "type", "shape", "library", "first values")
 
 
@@ -103,7 +105,7 @@ class _Page:
 
     def __init__(self, batch_rank: int) -> None:
         self.batch_rank = batch_rank
-        self.image_fields = 0
+        self.image_fields = self.text_fields = 0
         self.is_sampled = False
         self.widths = [0] * 7
 
@@ -195,14 +197,16 @@ class _Page:
 
     def _strings(self, leaf: Leaf, row: Row, depth: int) -> tuple[Chart, str]:
         """A chart of the strings' lengths, and a line with the commonest."""
-        values, is_complete = sample_text(leaf, row.markers)
-        tally = Tally()
-        tally.add([value for value in values if isinstance(value, str)])
+        self.text_fields += 1
+        size = _LARGE_TEXT_SAMPLE if self.text_fields <= _TEXT_FIELDS else _SMALL_TEXT_SAMPLE
+        values, is_complete = sample_text(leaf, row.markers, size)
+        strings, tally = [value for value in values if isinstance(value, str)], Tally()
+        tally.add(strings)
         found, star = tally.result(), "" if is_complete else "*"
         if found is None:
             return Chart(), ""
         self.is_sampled |= not is_complete
-        chart = histogram(np.fromiter(tally.lengths.elements(), np.int64))
+        chart = histogram(np.array(list(map(len, strings))))
         chart = Chart(chart.left + star, chart.svg, f"{chart.right}{star} chars")
         facts = f"{found.distinct:,} distinct in {counted(found.count, 'string')}{star}"
         if others := len(values) - found.count:

@@ -14,7 +14,8 @@ from .sampling import Leaf, Markers, present_positions
 #: The most different strings that a tally holds, and their characters in all.
 _MAX_STRINGS, _MAX_CHARACTERS = 2**16, 2**23
 _MAX_DISTINCT, _COMMONEST = 2**20, 5
-TEXT_SAMPLE_SIZE, _SAMPLE_CHARACTERS = 2**14, 2**22
+#: A sample ends early if its strings are longer than this on average.
+_SAMPLE_LENGTH = 256
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,16 @@ class Tally:
     """Counts strings. When it is full it forgets the rarer ones, all but their hashes."""
 
     def __init__(self) -> None:
-        #: How many strings have each length.
-        self.lengths: Counter[int] = Counter()
         self._counts: dict[str, int] = {}
         self._characters = 0
         self._forgotten: Array = np.zeros(0, np.int64)
+        self._forgotten_lengths: Counter[int] = Counter()
 
     def add(self, values: Iterable[str]) -> None:
-        lengths, counts = self.lengths, self._counts
+        counts = self._counts
         for value in values:
-            text = str.__str__(value)  # A subclass may compare or print in its own way.
-            lengths[len(text)] += 1
+            # A subclass may compare or print in its own way.
+            text = value if type(value) is str else str.__str__(value)
             counts[text] = count = counts.get(text, 0) + 1
             if count == 1:
                 self._characters += len(text)
@@ -58,7 +58,7 @@ class Tally:
         kept = max(_COMMONEST, int(np.searchsorted(sizes, _MAX_CHARACTERS // 2)))
         self._forgotten = self._hashes_with(ranked[kept:])
         for text in ranked[kept:]:
-            del self._counts[text]
+            self._forgotten_lengths[len(text)] += self._counts.pop(text)
         self._characters = sum(map(len, self._counts))
 
     def _hashes_with(self, texts: Iterable[str]) -> Array:
@@ -73,7 +73,10 @@ class Tally:
 
     def result(self) -> TextStatistics | None:
         """None if there were no strings."""
-        count, is_whole = self.lengths.total(), not len(self._forgotten)
+        lengths = self._forgotten_lengths.copy()
+        for text, count in self._counts.items():
+            lengths[len(text)] += count
+        count, is_whole = lengths.total(), not len(self._forgotten)
         if not count:
             return None
         distinct = len(self._counts if is_whole else self._hashes_with(self._counts))
@@ -82,9 +85,9 @@ class Tally:
             count=count,
             distinct=min(distinct, _MAX_DISTINCT),
             commonest=tuple(commonest),
-            min_length=min(self.lengths),
-            mean_length=sum([length * n for length, n in self.lengths.items()]) / count,
-            max_length=max(self.lengths),
+            min_length=min(lengths),
+            mean_length=sum([length * n for length, n in lengths.items()]) / count,
+            max_length=max(lengths),
             is_distinct_exact=distinct <= _MAX_DISTINCT,
             # If all differ, no count can have been lost.
             is_commonest_exact=is_whole or distinct == count <= _MAX_DISTINCT,
@@ -95,13 +98,11 @@ def may_hold_text(leaf: Leaf) -> bool:
     return leaf.kind in "OU" and bool(leaf.shape)
 
 
-def sample_text(
-    leaf: Leaf, markers: Markers, size: int = TEXT_SAMPLE_SIZE
-) -> tuple[list[Any], bool]:
+def sample_text(leaf: Leaf, markers: Markers, size: int) -> tuple[list[Any], bool]:
     """Up to `size` present values, fewer if they are long, and whether those are all."""
     positions, is_complete = present_positions(leaf.shape or (), markers)
     array, values = np.asarray(leaf.value), []
-    room = size * _SAMPLE_CHARACTERS // TEXT_SAMPLE_SIZE
+    room = size * _SAMPLE_LENGTH
     if array.itemsize // 4 > room:  # A single fixed-width string is too much to copy.
         return [], False
     # Shuffled, so that a sample that ends early still spans the leaf.

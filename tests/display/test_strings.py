@@ -44,3 +44,10 @@ def test_a_sample_is_marked_and_spans_the_field():
 def test_a_sample_of_long_strings_is_small_and_marked():
     long = np.repeat(np.array(["a" * 10**5, "b" * 10**5], object), 500)
     assert "2 distinct in 42 strings*" in Page(bt.Batch(x=long)).texts
+
+
+def test_many_fields_of_text_get_smaller_samples():
+    words = np.array(["a"] * 2000, object)
+    texts = Counter(Page(bt.Batch({f"f{i}": words for i in range(20)})).texts)
+    assert texts["1 distinct in 2,000 strings"] == 12
+    assert texts["1 distinct in 1,024 strings*"] == 8
