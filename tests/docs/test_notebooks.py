@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 from ..processes import ROOT
 
-NOTEBOOKS = ("tour", "rollout", "compiled")
+NOTEBOOKS = ("tour", "rollout", "compiled", "corpus")
 
 
 class ThisInterpreter(KernelSpecManager):
