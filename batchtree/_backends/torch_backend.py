@@ -158,6 +158,8 @@ def detach(x: Array) -> Array:
 def full(shape: Shape, value: Any, like: Array, name: str | None = None) -> Array:
     dtype = like.dtype if name is None else DTYPES[name]
     value = int(bool(value)) if value is None or type(value) is bool else value  # For jit.trace.
+    if dtype in _TINY_FLOATS:  # torch 2.5 cannot fill these.
+        return full(shape, value, like, "float32").to(dtype)
     return torch.full(shape, value, dtype=dtype, device=like.device)
 
 

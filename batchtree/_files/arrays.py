@@ -129,7 +129,9 @@ def locate_array(entry: Entry, path: Path, reader: Reader) -> StoredArray:
     if extent >= 2**63 or len(shape) > MAX_RANK:
         raise damaged(f"{show(path)} has the impossible shape {shape}")
     if library == "torch" and dtype not in backends.load("torch").DTYPES:
-        raise damaged(f"{show(path)} is a tensor of {dtype}, which torch lacks")
+        raise ValueError(
+            f"{show(path)} is a tensor of {dtype}, which this torch lacks. Upgrade it."
+        )
     if entry.get("key") not in (None, *_KEY_KINDS):
         raise damaged(f"{show(path)} holds an unknown kind of random key")
     tensor = reader.locate(entry, "tensor", carrier.code, (*shape, *carrier.axes))

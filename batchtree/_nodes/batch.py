@@ -47,7 +47,7 @@ class Batch(Container, BatchNode):
     """
 
     def __init__(self, data: Any = None, /, **fields: Any) -> None:
-        if self.__dict__:
+        if len(self.__dict__) > 0:
             raise AttributeError("A Batch is immutable. Make a changed one with bt.update.")
         if SOURCE in fields:  # What `replaceable` does, without the cost of its call.
             fill_replacement(self, fields)

@@ -135,6 +135,9 @@ class Ragged(_Wrapper, RaggedNode):
         return map_leaves(rotate, values), rotate(mask)
 
 
+_lengths_of = backends.lenient(lengths_of)
+
+
 class Packed(_Wrapper, PackedNode):
     """Lists of different lengths that lie end to end, so that they need no padding.
 
@@ -158,7 +161,6 @@ class Packed(_Wrapper, PackedNode):
         _initialize(self, values, offsets)
 
     @property
-    @backends.lenient
     def lengths(self) -> AnyArray:
         """The number of items in each list.
 
@@ -167,7 +169,7 @@ class Packed(_Wrapper, PackedNode):
             array([3, 0, 1])
         """
         require_marker_dtype(PACKED, self.offsets, ())
-        return cast(AnyArray, lengths_of(self.offsets))
+        return cast(AnyArray, _lengths_of(self.offsets))
 
 
 class Masked(_Wrapper, MaskedNode):

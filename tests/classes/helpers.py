@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import jax
 import numpy as np
+import torch
 import torch.utils._pytree as pytree
 
 import batchtree as bt
@@ -91,7 +92,7 @@ class Exported:
     a: object
 
 
-pytree.register_dataclass(Exported, serialized_type_name="Exported")
+torch.export.register_dataclass(Exported, serialized_type_name="Exported")
 
 #: Each has the fields `x` and `a`.
 SORTS = [bt.register(cls) for cls in (Slotted, Checked, KnownToJax, KnownToTorch, Exported)]

@@ -39,3 +39,16 @@ def test_eager_work_needs_no_private_function_of_torch():
     import batchtree as bt
     convert = bt.to_torch"""
     assert run_code(start + EAGER_WORK) == RESULT
+
+
+def test_an_old_torch_works_eagerly_and_says_what_compiling_needs():
+    start = """
+    import torch
+    torch.__version__ = type(torch.__version__)("2.8.0")
+    import batchtree as bt
+    try:
+        torch.compile(lambda b: b[:1], backend="eager")(bt.to_torch({"x": [1]}))
+    except Exception as error:
+        print("needs torch 2.13 or later under torch.compile" in str(error))
+    convert = bt.to_torch"""
+    assert run_code(start + EAGER_WORK) == f"True\n{RESULT}"
