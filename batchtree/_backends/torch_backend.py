@@ -204,8 +204,8 @@ def _moved_back(x: Array, like: Array) -> Array:
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:
-    if a.dtype in _SIGNED_TWINS:
-        return torch.where(condition, _signed(a), _signed(b)).view(a.dtype)
+    if lacks_kernels(a):
+        return _moved_back(torch.where(condition, _movable(a), _movable(b)), a)
     return torch.where(condition, a, b)
 
 
