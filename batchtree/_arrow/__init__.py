@@ -42,7 +42,7 @@ def to_arrow(tree: Any) -> Any:
     tree = as_tree(tree)
     flat = flatten(tree)
     count = length_of(flat)
-    if flat.leaves:
+    if not all([type(leaf) is np.ndarray for leaf in flat.leaves]):
         tree = rebuild(flat, [_on_host(leaf, place.path) for place, leaf in placed_leaves(tree)])
     if has_named_fields(tree):
         arrays, fields = write_fields(tree, count, ())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.dtypes import Array
-from .._tree.offsets import Spans
+from .._tree.offsets import Spans, lengths_of
 
 #: From this many items in the mean run, a slice for each run beats an index of every item.
 _WORTH_SLICING = 1024
@@ -23,7 +23,7 @@ def arrow() -> Any:
         import pyarrow
     except ImportError as error:
         raise ImportError(
-            "Converting to and from Arrow needs pyarrow: pip install 'pyarrow>=26'"
+            "Converting to and from Arrow needs pyarrow: pip install 'pyarrow>=21'"
         ) from error
     return pyarrow
 
@@ -169,8 +169,11 @@ class Column:
         for piece in self.pieces:
             array, offsets = piece.array, integers(piece.array.offsets)
             is_view = hasattr(array, "sizes")
-            sizes = piece.pick(integers(array.sizes) if is_view else np.diff(offsets))
-            pieces += _spanned(array.values, piece.pick(offsets[: len(array)]), sizes)
+            sizes = piece.pick(integers(array.sizes) if is_view else lengths_of(offsets))
+            if piece.rows is None and not is_view:  # Such lists follow on from each other.
+                pieces.append(Piece(array.values[int(offsets[0]) : int(offsets[-1])]))
+            else:
+                pieces += _spanned(array.values, piece.pick(offsets[: len(array)]), sizes)
             lengths.append(sizes)
         return Column(self.type.field(0).type, pieces), joined(lengths, np.int64)
 

@@ -11,6 +11,7 @@ from .._tree.classes import described
 from .._tree.engine import map_leaves
 from .._tree.kinds import host_marker
 from .._tree.namedtuples import class_name
+from .._tree.offsets import offsets_of
 from .._tree.protocol import (
     Path,
     StaticNode,
@@ -82,7 +83,7 @@ def _write_axis(tree: Tree, count: int, size: int, path: Path) -> Any:
 
 def _write_lists(node: WrapperNode, marker: Array, path: Path) -> Any:
     pa = arrow()
-    offsets = np.concatenate([[0], np.cumsum(kind_of(node).counts(marker), dtype=np.int64)])
+    offsets = offsets_of(kind_of(node).counts(marker).astype(np.int64, copy=False))
     total = int(offsets[-1])
     items, tags = write_column(present_items(node, marker), total, path)
     field = tagged_field("item", items.type, tags)

@@ -103,7 +103,7 @@ class Backend(Protocol):
         """Whether the library allows `overwrite` on `x` itself, and it cannot fail."""
 
     def overwrite(self, x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-        """`put` in the memory of `x`, which is given up. The arrays in `parts` are NumPy's.
+        """`put` in the memory of `x`, which is given up. The arrays in `parts` are on the host.
 
         torch takes no reversed slice here, and JAX no slice at all.
         """
@@ -111,6 +111,12 @@ class Backend(Protocol):
 
 class FastBackend(Backend, Protocol):
     """A library that checks its own indices on the host, so that kernels can run unchecked."""
+
+    def are_constants(self, arrays: Sequence[Array]) -> bool:
+        """Whether, at a glance, none of these is traced or part of a gradient."""
+
+    def share_with_numpy(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """Fast `to_numpy` for ordinary arrays; None if one of them needs care."""
 
     def suit_take(self, arrays: Sequence[Array]) -> bool:
         """Whether the fast gather kernel reads all of these in place. Callers may remember it."""

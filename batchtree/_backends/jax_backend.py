@@ -149,7 +149,13 @@ def _joined(fn: Callable[..., Array], arrays: Sequence[Array], axis: int) -> Arr
     return across(partial(fn, axis=axis), [list(arrays)], lambda shape: names)
 
 
-concatenate = lenient(untrapped(partial(_joined, jnp.concatenate)))
+def _concatenate(arrays: Sequence[Array], axis: int) -> Array:
+    # `jnp` takes longer to promote than to join. It splits long lists, which compile slowly.
+    is_plain = len(arrays) <= 16 and len({x.dtype for x in arrays}) == 1
+    return (jax.lax.concatenate if is_plain else jnp.concatenate)(arrays, axis % arrays[0].ndim)
+
+
+concatenate = lenient(untrapped(partial(_joined, _concatenate)))
 stack = lenient(partial(_joined, jnp.stack))
 
 
@@ -191,6 +197,10 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     return _along(partial(jnp.take_along_axis, axis=axis), axis, x, positions)
 
 
+# Eager indexing works out its gather anew each time, which takes ten times as long.
+_gather = jax.jit(operator.getitem, inline=True)
+
+
 def _is_whole(part: Any) -> bool:
     return isinstance(part, slice) and part == slice(None)
 
@@ -201,7 +211,7 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
     on_axes = [part for part in parts if part is not None]
     cuts = [name for name, part in zip(names_of(x), on_axes) if not _is_whole(part)]
     if not (any(cuts) or any(map(names_of, parts))):
-        return x[parts]
+        return _gather(x, parts) if all([hasattr(p, "ndim") for p in parts]) else x[parts]
     if len(parts) == 1 and isinstance(parts[0], slice) and isinstance(x.shape[0], int):
         # XLA fails to compile some slices of a sharded axis, but not the same gather.
         parts = (np.arange(*parts[0].indices(x.shape[0])),)

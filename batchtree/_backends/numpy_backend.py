@@ -204,8 +204,8 @@ def layout(x: Array) -> tuple[int, list[tuple[int, int]]]:
 
 
 def may_overwrite(x: Array, value: Array) -> bool:
-    # Unlike `flags.writeable`, this does not warn about what np.broadcast_arrays gave.
-    return not x.__array_interface__["data"][1]
+    # For a view, `flags.writeable` would warn about what np.broadcast_arrays gave.
+    return x.flags.writeable if x.base is None else not x.__array_interface__["data"][1]
 
 
 def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
@@ -216,6 +216,14 @@ def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
 def _is_contiguous(x: Array) -> bool:
     flags = x.flags
     return bool(flags.c_contiguous and flags.aligned)
+
+
+def are_constants(arrays: Sequence[Array]) -> bool:
+    return True
+
+
+def share_with_numpy(arrays: Sequence[Array]) -> Sequence[Array] | None:
+    return arrays
 
 
 def suit_take(arrays: Sequence[Array]) -> bool:

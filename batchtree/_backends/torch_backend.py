@@ -106,6 +106,19 @@ def share_all(arrays: Sequence[Array]) -> list[Array] | None:
     return tensors if len(tensors) == len(arrays) else None
 
 
+def are_constants(arrays: Sequence[Array]) -> bool:
+    if is_compiling() or private.is_recording() or private.is_in_forward_mode():
+        return False
+    return not (any([x.requires_grad for x in arrays]) or any(map(private.is_wrapped, arrays)))
+
+
+def share_with_numpy(arrays: Sequence[Array]) -> Sequence[Array] | None:
+    try:
+        return [x.numpy() for x in arrays] if are_constants(arrays) else None
+    except (TypeError, RuntimeError):
+        return None
+
+
 def move_all(
     tensors: Sequence[Array], float_name: str | None, device: Any, non_blocking: bool
 ) -> list[Array]:
@@ -338,6 +351,14 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
 def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     if lacks_kernels(x):
         return _moved_back(put(_movable(x), parts, _movable(value)), x)
+    is_eager = not (is_compiling() or private.are_transforms_active() or private.is_recording())
+    if (
+        is_eager
+        and type(x) is type(value)
+        and x.is_contiguous()
+        and not any(map(_is_reversed, parts))
+    ):
+        return overwrite(x.clone(), parts, value)
     flipped, forward = [], []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
@@ -379,8 +400,16 @@ def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     if lacks_kernels(x):
         bits = _SIGNED_TWINS.get(x.dtype, torch.int8)
         target, value = x.view(bits), value.view(bits)
-    tensors = [asarray(part, x) if isinstance(part, np.ndarray) else part for part in parts]
-    target[_as_numpy_would(tensors, x)] = value
+    if len(parts) == 1 and type(parts[0]) is int:
+        target[parts[0]] = value
+    elif len(parts) == 1 and isinstance(parts[0], torch.Tensor) and parts[0].ndim > 0:
+        target.index_put_(parts, value)
+    else:
+        extra = _scalar_axis(parts)
+        value = (
+            value if extra is None else value.expand(index(target, parts).shape).unsqueeze(extra)
+        )
+        target[_as_numpy_would(parts, x)] = value
     return x
 
 

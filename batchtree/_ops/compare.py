@@ -13,7 +13,7 @@ from .._backends.dtypes import Array
 from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
 from .._tree.casting import as_objects, on_host, same_values
-from .._tree.engine import flatten, map_leaves
+from .._tree.engine import Flat, flatten, map_leaves, shapes_of, traits_of
 from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, check_markers, collapsed
 from .._tree.offsets import owners_of
 from .._tree.packed import PACKED, PackedNode, size_of
@@ -33,6 +33,7 @@ from .._tree.shapes import row_count
 from .._tree.tracing import breaks_graph, concrete, may_break_graph
 from .._tree.walks import is_kind, leading_kind, pairing_key
 from .coerce import as_tree
+from .convert import on_host_at_once
 from .foreign import names_sparse_leaves
 
 _SHOWN = 40
@@ -133,10 +134,24 @@ def _comparable(leaf: Any) -> Array:
     return on_host(concrete(leaf, "Comparing", instead))
 
 
+def _are_identical(a: Flat, b: Flat) -> bool:
+    """Whether two trees with no markers to check hold the same values, in the same dtypes."""
+    if a.plan.kinds or traits_of(a) != traits_of(b) or backends.is_compiling():
+        return False
+    if a.plan.spec != b.plan.spec or shapes_of(a) != shapes_of(b):
+        return False
+    left, right = on_host_at_once(a), on_host_at_once(b)
+    if left is None or right is None:
+        return False
+    return not any(x.dtype.kind == "V" or np.count_nonzero(x != y) for x, y in zip(left, right))
+
+
 def differences(a: Tree, b: Tree, rtol: float = 0, atol: float = 0) -> Iterator[Difference]:
     """Every difference, lazily, so that `equal` stops at the first."""
     if not (rtol >= 0 and atol >= 0):
         raise ValueError(f"`rtol` and `atol` cannot be negative, got {rtol} and {atol}.")
+    if _are_identical(flatten(a), flatten(b)):
+        return iter(())
     has_rows = row_count(flatten(a)) is not None
     a, b = map_leaves(_comparable, a), map_leaves(_comparable, b)
     for tree in (a, b):

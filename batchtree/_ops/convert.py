@@ -1,6 +1,6 @@
 """Moving leaves between libraries, devices and float dtypes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from .. import _backends as backends
 from .._backends import dtypes
 from .._backends.dtypes import Array
 from .._tree.casting import cast_exactly, is_python_number
-from .._tree.engine import flatten, map_leaves, places_of, rebuild, traits_of
+from .._tree.engine import Flat, flatten, map_leaves, places_of, rebuild, traits_of
 from .._tree.padding import ignoring_padding
 from .._tree.paths import show
 from .._tree.protocol import Path, Tree
@@ -106,6 +106,12 @@ def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array])
     return rebuild(flat, leaves, flat.length)
 
 
+def on_host_at_once(flat: Flat) -> Sequence[Array] | None:
+    """The leaves as NumPy's, if all are ordinary arrays of one library; else None."""
+    backend = traits_of(flat)[0]
+    return None if backend is None else backend.share_with_numpy(flat.leaves)
+
+
 def _on_host(leaf: Any, path: Path) -> Array:
     return concrete(leaf, f"Converting {show(path)} to another library", "Convert it beforehand.")
 
@@ -113,6 +119,11 @@ def _on_host(leaf: Any, path: Path) -> Array:
 @may_break_graph
 @names_sparse_leaves
 def tree_to_numpy(tree: Tree, dtype: Any) -> Tree:
+    flat = flatten(tree)
+    shared = on_host_at_once(flat) if dtype is None else None
+    if shared is not None:
+        return rebuild(flat, shared, flat.length)
+
     def convert(leaf: Any, name: str, path: Path) -> Any:
         keeps_dtype = dtype is None or dtypes.kind(name) != "f"
         if backends.of(leaf) is backends.NUMPY and not is_python_number(leaf) and keeps_dtype:

@@ -11,9 +11,13 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends.dtypes import Array, Shape
-from .._tree.engine import flatten, rebuild
+from .._tree.engine import Flat, flatten, rebuild, traits_of
 from .._tree.protocol import Tree
 from .index import Selection
+
+#: Up to this many bytes, copying a leaf is quicker than finding out whether it needs that.
+_QUICKER_TO_COPY = 2**14
+_SCALARS = (np.number, np.bool_)
 
 
 class Write:
@@ -28,37 +32,60 @@ def may_reuse_memory(selection: Selection, value: Tree) -> bool:
     """Not under a tracer, and not beside a gradient, whose graph may have saved any leaf."""
     if backends.is_compiling() or selection.traced_mask is not None:
         return False
-    leaves = [*selection.flat.leaves, *selection.parts, *flatten(value).leaves]
+    leaves = [x for x in selection.parts if type(x) is not int]
+    for flat in (selection.flat, flatten(value)):
+        backend = traits_of(flat)[0]
+        if backend is None or not backend.are_constants(flat.leaves):
+            leaves += flat.leaves
     return not any([backends.of(x).may_need_gradient(x) for x in leaves])
 
 
-def apart_from(tree: Tree, value: Tree) -> Tree:
-    """`value` with a copy of each leaf that a write into `tree` could change."""
+def apart_from(target: Flat, value: Tree) -> Tree:
+    """`value` with a copy of each leaf that a write into `target` could change."""
     flat = flatten(value)
-    shared = _share_memory([*flat.leaves, *flatten(tree).leaves])
-    leaves = [backends.of(x).copy(x) if copies else x for x, copies in zip(flat.leaves, shared)]
-    return rebuild(flat, leaves)
+    backend = traits_of(flat)[0]
+    if backend is not None and max([x.nbytes for x in flat.leaves]) <= _QUICKER_TO_COPY:
+        leaves = [x if isinstance(x, _SCALARS) else backend.copy(x) for x in flat.leaves]
+    else:
+        shared = _share_memory([*flat.leaves, *target.leaves])
+        leaves = [backends.of(x).copy(x) if copies else x for x, copies in zip(flat.leaves, shared)]
+    return rebuild(flat, leaves, None, flat.traits)
 
 
 def written(noted: Tree, selection: Selection) -> Tree:
-    """The tree with each `Write` made. A leaf that cannot safely be overwritten is copied first."""
+    """The tree with each `Write` made."""
     flat = flatten(noted)
-    leaves = [x.old if isinstance(x, Write) else x for x in flat.leaves]
-    parts = [_own(part) for part in selection.parts]
+    olds = Flat([x.old if isinstance(x, Write) else x for x in flat.leaves], flat.plan)
+    return overwritten(
+        olds, [x.new if isinstance(x, Write) else None for x in flat.leaves], selection
+    )
+
+
+def overwritten(flat: Flat, news: Sequence[Array | None], selection: Selection) -> Tree:
+    """The tree with each new value in its leaf. One that cannot safely be overwritten is copied."""
+    leaves, parts = list(flat.leaves), [_own(part) for part in selection.parts]
+    shared = [False] * len(leaves) if flat.are_apart else _share_memory(leaves)
+    indices: dict[Any, tuple[Any, ...]] = {}
     on_copies, in_place = [], []
-    for i, (write, is_shared) in enumerate(zip(flat.leaves, _share_memory(leaves))):
-        if isinstance(write, Write):
-            backend = backends.of(write.old)
-            job = (i, backend, _index_for(write.old, parts, selection.rank), write.new)
-            is_free = backend.may_overwrite(write.old, write.new) and not is_shared
-            if is_free and not _overlaps_itself(write.old):
-                in_place.append(job)
-            else:
-                leaves[i] = backend.copy(write.old)
-                on_copies.append(job)
-    for i, backend, index, new in (*on_copies, *in_place):  # Whatever may fail comes first.
-        leaves[i] = backend.overwrite(leaves[i], index, new)
-    return rebuild(flat, leaves)
+    for i, (old, new, is_shared) in enumerate(zip(leaves, news, shared)):
+        if new is None:
+            continue
+        backend = backends.of(old)
+        if backend not in indices:
+            indices[backend] = _index_for(old, parts, selection.rank)
+        is_apart = flat.are_apart or not (is_shared or _overlaps_itself(old))
+        if is_apart and backend.may_overwrite(old, new):
+            in_place.append((i, backend, new))
+        else:
+            leaves[i] = backend.copy(old)
+            on_copies.append((i, backend, new))
+    for i, backend, new in (*on_copies, *in_place):  # Whatever may fail comes first.
+        leaves[i] = backend.overwrite(leaves[i], indices[backend], new)
+    tree = rebuild(flat, leaves, flat.length, None if on_copies else flat.traits)
+    if flat.plan.is_cached and len(in_place) == len(leaves) and backends.JAX not in indices:
+        result = flatten(tree)
+        result.are_apart, result.shapes = True, flat.shapes
+    return tree
 
 
 def _own(part: Any) -> Any:
@@ -74,7 +101,9 @@ def _index_for(leaf: Array, parts: list[Any], rank: int) -> tuple[Any, ...]:
     """torch cannot write to a reversed slice, and JAX would compile anew for each slice."""
     backend, steps = backends.of(leaf), [p.step or 1 for p in parts if isinstance(p, slice)]
     if steps and (backend is backends.JAX or (backend is backends.TORCH and min(steps) < 0)):
-        return _as_positions(parts, leaf.shape[:rank])
+        parts = list(_as_positions(parts, leaf.shape[:rank]))
+    if backend.NAME == "torch":
+        return tuple([backends.TORCH.from_numpy(p) if type(p) is np.ndarray else p for p in parts])
     return tuple(parts)
 
 

@@ -1,6 +1,6 @@
 """Adding, picking, renaming and merging fields. The leaves are shared, never copied."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from .. import _backends as backends
@@ -13,12 +13,11 @@ from .._tree.packed import LISTS, PACKED, PackedNode, are_same, laid_out, padded
 from .._tree.padding import keep_present, present_in
 from .._tree.paths import (
     PathLike,
+    as_paths,
     child_at,
-    dotted,
     find,
     is_under,
     match_key,
-    parts_of,
     resolve,
     show,
     splits,
@@ -29,6 +28,7 @@ from .._tree.protocol import (
     REGISTERED,
     BatchNode,
     Key,
+    Node,
     Path,
     StaticNode,
     Tree,
@@ -50,7 +50,7 @@ from .._tree.walks import map_tree, model_container, with_lists_adopted
 from .coerce import as_tree, keeps_type, plain_key
 from .foreign import fields_of
 from .index import read_keys
-from .map import Where, leaf_test
+from .map import Where
 
 #: The wrappers that something lies in, from the outermost.
 Wrappers: TypeAlias = tuple[WrapperNode, ...]
@@ -246,28 +246,35 @@ def to_dict(b: Any, *, flat: bool = False, plain: bool = False) -> dict[str, Any
         >>> bt.to_dict(bt.Batch(ids=bt.pad([[7]])), plain=True)
         {'ids': {'lengths': array([1]), 'values': array([[7]])}}
     """
+    if isinstance(b, BatchNode) and not (flat or plain):
+        return as_dicts(b)  # type: ignore[no-any-return]
     tree = fields_outermost(_tree_with_fields(b, "to_dict"))
     if plain:
         require_row_leaves(flatten(tree), "A plain dict")
         tree = _wrappers_as_fields(tree)
     children = children_of(tree) or {}
     if not flat:
-        return {str(key): as_dicts(child, plain=plain) for key, child in children.items()}
+        return {str(key): as_dicts(child, plain) for key, child in children.items()}
     out: dict[str, Any] = {}
-    seen: dict[str, Path] = {}
-    closed: set[Path] = set()  # A wrapper is one value, whatever fields it has.
-    for path, value in parts_of(tree)[1:]:
-        if children_of(value) or is_under(path, closed):
-            continue
-        closed.add(path)
-        name = dotted(path)
-        if name in seen:
-            raise ValueError(
-                f"The paths {seen[name]} and {path} would both be the key '{name}'. Rename one, or "
-                "use flat=False."
-            )
-        seen[name], out[name] = path, as_dicts(value, plain=plain)
+    _add_flat(children, "", out, plain)
     return out
+
+
+def _add_flat(children: dict[Any, Tree], prefix: str, out: dict[str, Any], plain: bool) -> None:
+    leaf_type = None  # Most leaves are of one type.
+    for key, child in children.items():
+        name = f"{prefix}{key}"
+        below = None if type(child) is leaf_type else children_of(child)
+        if below:
+            _add_flat(below, f"{name}.", out, plain)
+        elif name in out:
+            raise ValueError(
+                f"Two paths would both be the key '{name}'. Rename one, or use flat=False."
+            )
+        elif type(child) is leaf_type or is_leaf(child):
+            out[name], leaf_type = child, type(child)
+        else:
+            out[name] = as_dicts(child, plain)
 
 
 def _wrappers_as_fields(tree: Tree) -> Tree:
@@ -277,11 +284,15 @@ def _wrappers_as_fields(tree: Tree) -> Tree:
     return map_tree(tree, wrapper=as_fields)
 
 
-def as_dicts(tree: Tree, *, plain: bool = False) -> Any:
+def as_dicts(tree: Tree, plain: bool = False) -> Any:
     if isinstance(tree, BatchNode):
-        return {key: as_dicts(child, plain=plain) for key, child in tree.__dict__.items()}
+        fields = dict(tree.__dict__)
+        for key, child in tree.__dict__.items():
+            if isinstance(child, (Node, tuple)):
+                fields[key] = as_dicts(child, plain)
+        return fields
     if isinstance(tree, tuple):
-        return make_tuple(type(tree), [as_dicts(x, plain=plain) for x in tree])
+        return make_tuple(type(tree), [as_dicts(x, plain) for x in tree])
     return tree.value if plain and isinstance(tree, StaticNode) else tree
 
 
@@ -298,15 +309,36 @@ def partition(b: Any, where: Where) -> tuple[Any, Any]:
         (['x'], ['name'])
     """
     tree = _tree_with_fields(b, "partition")
-    test = leaf_test(tree, where)
-    picked: list[Path] = []
-    left: list[Path] = []
-    for path, part in parts_of(tree):
-        end = unwrapped(part)
-        if not children_of(end):
-            is_picked = (is_leaf(end) or not callable(where)) and test(path, end)
-            (picked if is_picked else left).append(path)
-    return _only(tree, picked), _only(tree, left)
+    picked = _passing(tree, where) if callable(where) else _as_branches(tree, as_paths(where))
+    if picked is None:
+        return tree, make_batch({})
+    if not picked:
+        return make_batch({}), tree
+    left = _others(tree, picked)
+    return _pruned(tree, picked), _pruned(tree, left) if left else make_batch({})
+
+
+def _passing(tree: Tree, test: Callable[[Any], Any]) -> "Branches":
+    """The branches that lead to the leaves that pass a test."""
+    found: Branches = {}
+    for key, child in (children_of(unwrapped(tree)) or {}).items():
+        if is_leaf(unwrapped(child)):
+            if test(unwrapped(child)):
+                found[key] = None
+        elif below := _passing(child, test):
+            found[key] = below
+    return found
+
+
+def _others(tree: Tree, picked: "Branches") -> "Branches":
+    """The branches that lead to all that is not picked."""
+    left: Branches = {}
+    for key, child in (children_of(unwrapped(tree)) or {}).items():
+        if key not in picked:
+            left[key] = None
+        elif picked[key] is not None and (below := _others(child, picked[key])):
+            left[key] = below
+    return left
 
 
 def merge(*batches: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import FastBackend, dtypes, shape_of
+from .._backends import FastBackend, dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import Flat, flatten, rebuild, shapes_of, traits_of
 from .._tree.kinds import MaskedNode, collapsed, with_flags_to_rank
@@ -150,7 +150,12 @@ def present_items(node: WrapperNode, known: Array) -> Tree:
     """The items of a wrapper end to end, without padding, given its marker on the host."""
     if not flatten(node.values).leaves:
         return node.values
-    return select_rows(node.values, kind_of(node).item_index(node, known))
+    idx = kind_of(node).item_index(node, known)
+    if rank_of(idx) > 1 and traits_of(flatten(node.values))[0] is backends.NUMPY:
+        flat = with_flags_to_rank(flatten(node.values), idx.ndim)
+        if all([shape[: idx.ndim] == idx.shape for shape in shapes_of(flat)]):
+            return rebuild(flat, [x[idx] for x in flat.leaves])  # It is spared the positions.
+    return select_rows(node.values, idx)
 
 
 def iterate_rows(tree: Tree) -> Iterator[Tree]:
@@ -281,6 +286,8 @@ class Selection:
         """The axes that stand in place of the consumed ones."""
         if self.traced_mask is not None:
             return ()
+        if len(self.parts) == 1 and not (self.parts[0] is None or type(self.parts[0]) is slice):
+            return shape_of(self.parts[0])
         if not any([backends.is_traced(x) for x in (leaf, *self.parts)]):
             # JAX would fill a stand-in for every row.
             return np.broadcast_to(False, self._sizes)[(*self.parts, ...)].shape
@@ -294,13 +301,13 @@ class Selection:
         if isinstance(self._idx, list) and all([type(i) is int for i in self._idx]):
             return len({i % self._sizes[0] for i in self._idx}) < len(self._idx)
         arrays = [part for part in self.parts if backends.is_array(part)]
-        if not arrays or any([backends.is_traced(part) for part in arrays]):
+        if self.mask is not None or not arrays or any([backends.is_traced(x) for x in arrays]):
             return False
-        picks = np.stack([part.reshape(-1) for part in np.broadcast_arrays(*arrays)])
-        if not picks.size:
-            return False
-        rows = np.ravel_multi_index(tuple(picks), tuple(picks.max(1) + 1))
-        return bool(len(np.unique(rows)) < rows.size)
+        rows = arrays[0]
+        if len(arrays) > 1:
+            rows = np.ravel_multi_index(arrays, [x.max(initial=0) + 1 for x in arrays])
+        rows = np.sort(rows, None)
+        return bool((rows[1:] == rows[:-1]).any())
 
 
 def out_of_range(position: int, axis: int, size: int) -> IndexError:
@@ -327,6 +334,8 @@ def _axes_taken(part: Any) -> int:
 
 
 def _normal(part: Any, like: Any) -> Any:
+    if type(part) is int:
+        return part
     part = backends.traceable(part)
     require_plain_index(part, "idx")
     if part is None or part is Ellipsis:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -130,7 +131,7 @@ def _stack_dicts(rows: Sequence[Any], first: Tree) -> Tree | None:
         if types != {dict} or sum(map(len, rows)) != len(rows) * len(keys):
             return None
         try:
-            columns = [[row[key] for row in rows] for key in keys]
+            columns = [list(map(itemgetter(key), rows)) for key in keys]
         except KeyError:
             return None
         fields = list(map(_stack_dicts, columns, keys.values()))

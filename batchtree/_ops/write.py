@@ -15,7 +15,7 @@ from .._tree.casting import (
     in_one_library,
     is_python_number,
 )
-from .._tree.engine import Flat, flatten, rebuild, traits_of
+from .._tree.engine import Flat, flatten, places_of, rebuild, shapes_of, traits_of
 from .._tree.kinds import (
     Kind,
     MaskedNode,
@@ -40,8 +40,10 @@ from .._tree.packed import (
     trimmed,
 )
 from .._tree.padding import (
+    Fill,
     broadcastable,
     broadcastable_to_each,
+    fill_absent,
     keep_present,
     present_in,
 )
@@ -64,7 +66,7 @@ from .._tree.walks import (
     require_same_structure,
 )
 from .coerce import as_tree, keeps_type
-from .donate import Write, apart_from, may_reuse_memory, written
+from .donate import Write, apart_from, may_reuse_memory, overwritten, written
 from .foreign import names_sparse_leaves, refuse_sparse_arrays, require_plain_index
 from .index import Selection, flags_hint, looks_like_flags, select_rows, traced_mask_error
 from .join import join
@@ -119,10 +121,18 @@ def set_rows(
     if selection.flat is not flat:
         tree = rebuild(flat, selection.flat.leaves)
     value = as_tree(value)
-    if not (donate and may_reuse_memory(selection, value)):
-        return _Writer(selection, missing).run([tree, value])
-    noted = _Writer(selection, missing, defers=True).run([tree, apart_from(tree, value)])
-    return written(noted, selection)
+    donate = donate and may_reuse_memory(selection, value)
+    value = apart_from(selection.flat, value) if donate else value
+    writer = _Writer(selection, missing, defers=donate)
+    flat, news = selection.flat, writer.leaf_by_leaf(value)
+    if news is None:
+        tree = writer.run([tree, value])
+        return written(tree, selection) if donate else tree
+    if donate:
+        return overwritten(flat, news, selection)
+    return rebuild(
+        flat, [_put(x, new, selection) for x, new in zip(flat.leaves, news)], flat.length
+    )
 
 
 @keeps_type
@@ -208,6 +218,30 @@ class _Writer(Zip):
         self.missing = missing
         self.defers = defers
         self.value = RowsOrRecord("`value`")
+
+    def leaf_by_leaf(self, value: Tree) -> list[Array] | None:
+        """The new value for each leaf, checked; None if the trees need zipping for that."""
+        flat, given, selection = self.selection.flat, flatten(value), self.selection
+        if not (flat.plan.keeps_rows and selection.rank and flat.leaves) or backends.is_compiling():
+            return None
+        if flat.plan is not given.plan and flat.plan.spec != given.plan.spec:
+            return None
+        traits = traits_of(flat)
+        if traits[0] is not None and traits == traits_of(given):
+            items = [shape[selection.rank :] for shape in shapes_of(flat)]
+            lead, shapes = selection.shape(flat.leaves[0]), shapes_of(given)
+            if shapes == items or shapes == [lead + item for item in items]:
+                return list(
+                    flatten(fill_absent(value, Fill(None))).leaves
+                    if flat.plan.kinds
+                    else given.leaves
+                )
+        if flat.plan.kinds:
+            return None
+        return [
+            self._fitted(old, new, place.path, None, is_marker=False)
+            for old, new, place in zip(flat.leaves, given.leaves, places_of(flat))
+        ]
 
     def put(self, old: Array, new: Array) -> Any:
         return Write(old, new) if self.defers else _put(old, new, self.selection)
@@ -359,6 +393,9 @@ class _Writer(Zip):
             )
         if picked != item and (rank_of(new) > 0 or is_marker):
             self.value.note(shape_of(new) == picked, path)
+        is_numpy = type(old) is np.ndarray and isinstance(new, (np.ndarray, np.number, np.bool_))
+        if is_numpy and present is None and new.dtype == old.dtype:
+            return new
         name = backends.dtype_name(old)
         if isinstance(new, (np.number, np.bool_)) and backends.of(old) is not backends.NUMPY:
             new = new.item()  # A number goes with any library.

@@ -13,7 +13,7 @@ from .._nodes.batch import Batch
 from .._ops.coerce import as_tree
 from .._ops.foreign import names_sparse_leaves, refuse_sparse_arrays
 from .._ops.repad import Lengths, repad
-from .._tree.engine import flatten, map_leaves, places_of
+from .._tree.engine import flatten, map_leaves, places_of, traits_of
 from .._tree.paths import dotted, is_under, show
 from .._tree.protocol import Path, Tree, children_of, is_instance, with_children
 from .._tree.shapes import as_int, require_row_leaves
@@ -51,7 +51,8 @@ def allocate(example: Any, size: int, *, length: Length = None) -> Any:
     """
     size = as_int(size, "size", 0)
     from_specs: set[Path] = set()
-    example = as_tree(_with_records_for_specs(example, (), from_specs))
+    if not (isinstance(example, Container) and traits_of(flatten(example))[0]):
+        example = as_tree(_with_records_for_specs(example, (), from_specs))
     require_row_leaves(flatten(example), "allocate")
     refuse_sparse_arrays(flatten(example))
     if from_specs:
@@ -64,6 +65,8 @@ def allocate(example: Any, size: int, *, length: Length = None) -> Any:
 
 
 def _blank(like: Any, shape: Shape) -> Array:
+    if backends.is_array(like) and not isinstance(like, (str, bytes)):
+        return backends.of(like).full(shape, None, like)
     if backends.is_abstract(like):  # From jax.eval_shape.
         return backends.JAX.full(shape, None, like)
     # A fixed-width string would be as narrow as the example's happens to be.

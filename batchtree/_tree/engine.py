@@ -119,7 +119,7 @@ class Flat:
     Nodes are immutable, so each keeps its Flat, and operations hand one on to their results.
     """
 
-    __slots__ = ("leaves", "length", "plan", "shapes", "suits_take", "traits")
+    __slots__ = ("are_apart", "leaves", "length", "plan", "shapes", "suits_take", "traits")
 
     def __init__(
         self,
@@ -134,6 +134,8 @@ class Flat:
         self.traits = traits
         self.shapes: list[Shape] | None = None
         self.suits_take: bool | None = None
+        #: Whether it is known that no two places in the leaves have one address.
+        self.are_apart = False
 
 
 # The slot's own accessors: they pass by the nodes' `__getattr__` and `__setattr__`.
@@ -158,7 +160,7 @@ def flatten(tree: Tree) -> Flat:
             pass
     leaves, spec = raw_flatten(tree)
     kinds = _kinds_in(tree, type(leaves[0]) if leaves else None, [])
-    if kinds and _INSTANCE in kinds:  # It, or a dict in it, may be changed in place.
+    if kinds and _INSTANCE in kinds:  # It may be changed in place.
         kinds, is_node = [kind for kind in kinds if kind is not _INSTANCE], False
     flat = Flat(leaves, Plan(spec, kinds, is_cached=is_node))
     if is_node:
@@ -166,7 +168,7 @@ def flatten(tree: Tree) -> Flat:
     return flat
 
 
-#: Stands among the kinds for an instance of a registered class.
+#: Stands among the kinds for an instance of a registered class, a list or a dict.
 _INSTANCE: Any = object()
 
 
@@ -175,7 +177,7 @@ def _kinds_in(tree: Tree, leaf_type: type | None, kinds: list[Kind]) -> list[Kin
     is_batch = isinstance(tree, BatchNode)
     if not is_batch and isinstance(tree, WrapperNode):
         kinds.append(kind_of(tree))
-    elif not is_batch and type(tree) in REGISTERED:
+    elif not is_batch and (type(tree) in REGISTERED or isinstance(tree, (list, dict))):
         kinds.append(_INSTANCE)
     for child in (tree.__dict__ if is_batch else _children(tree) or {}).values():
         if type(child) is not leaf_type:
@@ -352,6 +354,13 @@ def raw_flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
 
 
 def raw_map(fn: Callable[..., Any], tree: Tree, rest: Sequence[Tree], is_leaf: IsLeaf) -> Tree:
+    if not rest and is_leaf is None and not backends.is_compiling():
+        try:
+            flat = _read_cache(tree)
+        except (AttributeError, TypeError):
+            pass
+        else:
+            return flat.plan.spec.unflatten([fn(leaf) for leaf in flat.leaves])
     return optree.tree_map(fn, tree, *rest, is_leaf=is_leaf, namespace=NAMESPACE)
 
 

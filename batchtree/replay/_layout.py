@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .._backends import dtypes, shape_of
-from .._backends.dtypes import Array, Shape
+from .._backends.dtypes import Shape
 from .._ops.fields import as_dicts
 from .._records.spec import spec_of
 from .._tree.engine import Flat, flatten, places_of, raw_flatten
@@ -107,10 +107,8 @@ class Layout:
             # NumPy would store a 0-d array itself in a field of objects, and not its item.
             if x.shape != shape or (numbers and str in numbers):
                 return None
-            if x.dtype is not dtype and x.dtype != dtype:
-                values[i] = _as_float32(x) if dtype == _FLOAT32 else None
-                if values[i] is None:
-                    return None
+            if x.dtype is not dtype and not (x.dtype == dtype or _rounds_into(x, dtype)):
+                return None
         return values
 
 
@@ -132,10 +130,10 @@ def _number_ranges(dtype: Any) -> dict[type, tuple[float, float] | None]:
     return ranges
 
 
-def _as_float32(x: Any) -> Array | None:
-    """NumPy's float64, as vector environments give rewards, if its norm shows that it fits."""
-    if type(x) is not np.ndarray or x.dtype != _FLOAT64:
-        return None
+def _rounds_into(x: Any, dtype: Any) -> bool:
+    """Whether this is float64, as vector environments give rewards, and surely fits float32."""
+    if dtype is not _FLOAT32 or type(x) is not np.ndarray or x.dtype is not _FLOAT64:
+        return False
     # Python's norm is the quicker for a few values. np.errstate would cost more than either.
     norm = math.hypot(*x.tolist()) if x.ndim == 1 and len(x) <= 32 else np.vdot(x, x) ** 0.5
-    return x.astype(_FLOAT32) if norm < _FLOAT32_MAX else None
+    return bool(norm < _FLOAT32_MAX)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+from importlib import import_module
 from importlib.metadata import version
 
 import torch
@@ -10,11 +11,9 @@ import torch
 from . import compiled, corpus, datasets, files, lists, operations, peers, scaling
 
 
-def replay():
-    # Imported here, and run last, so that its many peers do not weigh on the other sections.
-    from .replay import run
-
-    run()
+def later(name):
+    """A section that is imported when it runs, so that its many peers weigh on no other."""
+    return lambda: import_module(f".{name}", __package__).run()
 
 
 SECTIONS = {
@@ -30,7 +29,8 @@ SECTIONS = {
     "minibatches": datasets.minibatches,
     "datasets": datasets.run,
     "import": scaling.import_time,
-    "replay": replay,
+    "replay": later("replay"),
+    "training": later("training"),
 }
 PACKAGES = ("numpy", "torch", "jax", "optree", "tianshou", "tensordict", "awkward", "datasets")
 PACKAGES += ("cpprb", "torchrl", "flashbax", "stable-baselines3")
