@@ -9,24 +9,29 @@ theme:
       scheme: slate
 nav:
   - index.md
-  - concepts.md
-  - ragged.md
-  - packed.md
-  - collating.md
-  - lists.md
-  - replay.md
-  - jit.md
-  - frameworks.md
-  - classes.md
-  - looking.md
+  - Tasks:
+      - rl.md
+      - replay.md
+      - language.md
+      - vision.md
+      - frameworks.md
+      - looking.md
+  - The rules:
+      - concepts.md
+      - collating.md
+      - ragged.md
+      - packed.md
+      - lists.md
+      - jit.md
+      - classes.md
   - Files and scale:
       - files.md
       - datasets.md
       - arrow.md
       - distributed.md
+  - migrating.md
   - limits.md
   - performance.md
-  - migrating.md
   - architecture.md
   - reference.md
 validation:
