@@ -495,7 +495,7 @@ TABLE = [
     # Looking, files and other ranks.
     advice("leave the field out with bt.drop", lambda: bt.describe(bt.update(ON_META, y=[1])),
            lambda: list(bt.describe(bt.drop(bt.update(ON_META, y=[1]), "x"))), ["y"]),
-    advice("bt.describe reads them all", lambda: LARGE._repr_html_(),
+    advice("bt.describe reads every value", lambda: LARGE._repr_html_(),
            lambda: bt.describe(LARGE)["x"].max, 10**6 - 1),
     advice("Call bt.save(tree, path)", lambda: bt.save("saved", PAIR),
            lambda: (bt.save(PAIR, "saved"), bt.load("saved"))[1], rows(x=[1, 2])),

@@ -224,7 +224,7 @@ def location(leaf: Array) -> Any:
 
 def is_remote(leaf: Any) -> bool:
     """Whether `leaf` is a JAX array of which other processes hold a part."""
-    return JAX is not None and isinstance(leaf, JAX.ARRAY_TYPE) and JAX.is_remote(leaf)
+    return of(leaf).NAME == "jax" and bool(JAX.is_remote(leaf))
 
 
 def is_abstract(leaf: Any) -> bool:

@@ -38,7 +38,9 @@ _is_jit_tracing = _found("_C._is_tracing", _no)
 _is_key_included = _found("_C._dispatch_tls_is_dispatch_key_included", _no)
 _PRE_DISPATCH = _found("_C.DispatchKey.PreDispatch", None)
 _frame_callback = _found("_C._dynamo.eval_frame.get_eval_frame_callback", _no)
-_FX = _found("fx._symbolic_trace", None)
+_count_function_modes = _found("_C._len_torch_function_stack", lambda: 1)
+_dispatch_mode = _found("_C._get_dispatch_mode", lambda key: True)
+_PROXY = _found("_C._TorchDispatchModeKey.PROXY", None)
 _FORWARD_AD = _found("autograd.forward_ad", None)
 _new_shared = _found("UntypedStorage._new_shared", None)
 
@@ -56,10 +58,9 @@ def is_fake(x: Any) -> bool:
 
 def is_recording() -> bool:
     """Whether export, make_fx or jit.trace is making a graph, which would freeze a value read."""
-    # The two flags are global, so they count only in a thread that has a dispatch mode.
-    if getattr(_FX, "_is_fx_tracing_flag", False):
-        return bool(_count_dispatch_modes() > 0 or _is_key_included(_PRE_DISPATCH))
-    return bool(_is_jit_tracing() or (_count_dispatch_modes() and torch.compiler.is_compiling()))
+    if _count_dispatch_modes() and (_dispatch_mode(_PROXY) or torch.compiler.is_compiling()):
+        return True
+    return bool(_is_jit_tracing() or (_count_function_modes() and _is_key_included(_PRE_DISPATCH)))
 
 
 def is_compiler_active() -> bool:

@@ -367,16 +367,16 @@ def test_constants_inside_jit_are_still_checked_and_usable():
         jax.jit(lambda b: b[np.array([7])])(constant)
 
 
+RECORDERS = {
+    "make_fx": lambda fn, *args: make_fx(fn)(*args),
+    "pre_dispatch": lambda fn, *args: make_fx(fn, pre_dispatch=True)(*args),
+}
+if hasattr(torch.jit, "trace"):  # torch 2.16 no longer has it.
+    RECORDERS["jit.trace"] = lambda fn, *args: torch.jit.trace(fn, args)
+
+
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize(
-    "record",
-    [
-        lambda fn, *args: make_fx(fn)(*args),
-        lambda fn, *args: make_fx(fn, pre_dispatch=True)(*args),
-        lambda fn, *args: torch.jit.trace(fn, args),
-    ],
-    ids=["make_fx", "pre_dispatch", "jit.trace"],
-)
+@pytest.mark.parametrize("record", RECORDERS.values(), ids=RECORDERS)
 def test_a_recorded_graph_does_not_freeze_an_index(record):
     x, first, second = torch.arange(4.0), torch.tensor([[0, 1]]), torch.tensor([[3, -2]])
     graph = record(lambda x, i: bt.Batch(x=x)[i].x, x, first)
