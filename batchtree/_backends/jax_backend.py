@@ -19,6 +19,9 @@ ARRAY_TYPE = jax.Array
 ABSTRACT_TYPE = jax.ShapeDtypeStruct
 TRACER_TYPE = jax.core.Tracer
 
+_IN_32_BITS = {f"{kind}64": f"{kind}32" for kind in ("int", "uint", "float")}
+_IN_32_BITS["complex128"] = "complex64"
+
 broadcast_to = jnp.broadcast_to
 clip = lenient(jnp.clip)
 where = lenient(untrapped(jnp.where))
@@ -93,7 +96,7 @@ def location(x: Array) -> Any:
 
 
 def nearest_dtype(name: str) -> str:
-    return str(jax.dtypes.canonicalize_dtype(name)) if name in dtypes.NATIVE else name
+    return name if jax.enable_x64.value else _IN_32_BITS.get(name, name)
 
 
 @untrapped

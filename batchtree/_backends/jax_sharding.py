@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding
+from jax.sharding import NamedSharding, SingleDeviceSharding
 
 from .dtypes import Array, Shape
 
@@ -34,6 +34,11 @@ def is_remote(x: Array) -> bool:
 
 def names_of(x: Any) -> Names:
     """How the type of `x` is sharded, which only explicit axes show. Empty if it is not."""
+    if (
+        not isinstance(x, TRACER_TYPE)
+        and type(getattr(x, "sharding", None)) is SingleDeviceSharding
+    ):
+        return ()
     spec = jax.typeof(x).sharding.spec if isinstance(x, jax.Array) else ()
     return tuple(spec) if any(spec) else ()
 

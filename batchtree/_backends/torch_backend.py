@@ -403,7 +403,11 @@ def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     if len(parts) == 1 and type(parts[0]) is int:
         target[parts[0]] = value
     elif len(parts) == 1 and isinstance(parts[0], torch.Tensor) and parts[0].ndim > 0:
-        target.index_put_(parts, value)
+        rows = parts[0]
+        if x.is_cpu and rows.ndim == 1 and value.shape == (rows.shape[0], *x.shape[1:]):
+            target.index_copy_(0, rows, value)  # Twice as fast.
+        else:
+            target.index_put_(parts, value)
     else:
         extra = _scalar_axis(parts)
         value = (

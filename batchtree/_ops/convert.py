@@ -113,6 +113,8 @@ def on_host_at_once(flat: Flat) -> Sequence[Array] | None:
 
 
 def _on_host(leaf: Any, path: Path) -> Array:
+    if type(leaf) is np.ndarray and not backends.is_compiling():
+        return leaf
     return concrete(leaf, f"Converting {show(path)} to another library", "Convert it beforehand.")
 
 

@@ -3,6 +3,7 @@
 The writes are first only noted, while the usual checks run, and are made once all have passed.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from .index import Selection
 
 #: Up to this many bytes, copying a leaf is quicker than finding out whether it needs that.
 _QUICKER_TO_COPY = 2**14
-_SCALARS = (np.number, np.bool_)
+_SCALARS = (np.number, np.bool_, int, float)
 
 
 class Write:
@@ -40,29 +41,35 @@ def may_reuse_memory(selection: Selection, value: Tree) -> bool:
     return not any([backends.of(x).may_need_gradient(x) for x in leaves])
 
 
-def apart_from(target: Flat, value: Tree) -> Tree:
-    """`value` with a copy of each leaf that a write into `target` could change."""
-    flat = flatten(value)
-    backend = traits_of(flat)[0]
-    if backend is not None and max([x.nbytes for x in flat.leaves]) <= _QUICKER_TO_COPY:
-        leaves = [x if isinstance(x, _SCALARS) else backend.copy(x) for x in flat.leaves]
-    else:
-        shared = _share_memory([*flat.leaves, *target.leaves])
-        leaves = [backends.of(x).copy(x) if copies else x for x, copies in zip(flat.leaves, shared)]
-    return rebuild(flat, leaves, None, flat.traits)
+def apart_from(target: Flat, leaves: Sequence[Any]) -> list[Any]:
+    """The leaves, with a copy of each that a write into `target` could change."""
+    backend, copies = traits_of(target)[0], []
+    for x in leaves if backend is not None else ():
+        if isinstance(x, _SCALARS):
+            copies.append(x)
+        elif backend is backends.of(x) and getattr(x, "nbytes", math.inf) <= _QUICKER_TO_COPY:
+            copies.append(backend.copy(x))
+        else:
+            break
+    if len(copies) == len(leaves):
+        return copies
+    shared = _share_memory([*leaves, *target.leaves])
+    return [backends.of(x).copy(x) if is_shared else x for x, is_shared in zip(leaves, shared)]
 
 
 def written(noted: Tree, selection: Selection) -> Tree:
     """The tree with each `Write` made."""
     flat = flatten(noted)
     olds = Flat([x.old if isinstance(x, Write) else x for x in flat.leaves], flat.plan)
-    return overwritten(
-        olds, [x.new if isinstance(x, Write) else None for x in flat.leaves], selection
-    )
+    news = [x.new if isinstance(x, Write) else None for x in flat.leaves]
+    return rebuild(flat, overwritten(olds, news, selection))
 
 
-def overwritten(flat: Flat, news: Sequence[Array | None], selection: Selection) -> Tree:
-    """The tree with each new value in its leaf. One that cannot safely be overwritten is copied."""
+def overwritten(flat: Flat, news: Sequence[Array | None], selection: Selection) -> Sequence[Any]:
+    """The leaves with their new values: `flat.leaves` itself if each was written in place.
+
+    One that cannot safely be overwritten is copied first.
+    """
     leaves, parts = list(flat.leaves), [_own(part) for part in selection.parts]
     shared = [False] * len(leaves) if flat.are_apart else _share_memory(leaves)
     indices: dict[Any, tuple[Any, ...]] = {}
@@ -81,11 +88,8 @@ def overwritten(flat: Flat, news: Sequence[Array | None], selection: Selection) 
             on_copies.append((i, backend, new))
     for i, backend, new in (*on_copies, *in_place):  # Whatever may fail comes first.
         leaves[i] = backend.overwrite(leaves[i], indices[backend], new)
-    tree = rebuild(flat, leaves, flat.length, None if on_copies else flat.traits)
-    if flat.plan.is_cached and len(in_place) == len(leaves) and backends.JAX not in indices:
-        result = flatten(tree)
-        result.are_apart, result.shapes = True, flat.shapes
-    return tree
+    flat.are_apart = len(in_place) == len(leaves) and backends.JAX not in indices
+    return flat.leaves if flat.are_apart else leaves
 
 
 def _own(part: Any) -> Any:

@@ -324,7 +324,7 @@ def traced_mask_error() -> TypeError:
 
 
 def _is_mask(part: Any) -> bool:
-    return backends.is_array(part) and backends.dtype_name(part) == "bool"
+    return type(part) is not int and backends.is_array(part) and backends.dtype_name(part) == "bool"
 
 
 def _axes_taken(part: Any) -> int:

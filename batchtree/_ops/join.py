@@ -201,7 +201,7 @@ def _join_alike(flats: list[Flat], axis: int, sizes: list[int], *, stacking: boo
     """One kernel call per leaf if structures, libraries and dtypes are equal; else None."""
     first = flats[0]
     traits = traits_of(first)
-    backend = traits[0]
+    backend = backends.JAX if traits[0] is None and _are_alike_in_jax(flats) else traits[0]
     plan = first.plan
     if backend is None or not plan.keeps_rows:
         return None
@@ -214,10 +214,18 @@ def _join_alike(flats: list[Flat], axis: int, sizes: list[int], *, stacking: boo
     kernel = backend.stack if stacking else backend.concatenate
     try:
         leaves = [kernel(column, axis) for column in zip(*[flat.leaves for flat in flats])]
-    except (ValueError, RuntimeError):  # Shapes differ: the general path widens, or explains.
+    except (ValueError, TypeError, RuntimeError):  # Shapes differ: the zip widens, or explains.
         return None
     # Dtypes may change, as strings do in width, so the traits are found afresh.
     return rebuild(first, leaves, None if axis else sum(sizes))
+
+
+def _are_alike_in_jax(flats: list[Flat]) -> bool:
+    if backends.JAX is None or backends.is_compiling() or not flats[0].leaves:
+        return False
+    if not all([backends.of(x) is backends.JAX for flat in flats for x in flat.leaves]):
+        return False
+    return len({tuple([x.dtype for x in flat.leaves]) for flat in flats}) == 1
 
 
 class _Site(NamedTuple):

@@ -1,6 +1,6 @@
 """Trees with some rows replaced or made blank."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -122,17 +122,19 @@ def set_rows(
         tree = rebuild(flat, selection.flat.leaves)
     value = as_tree(value)
     donate = donate and may_reuse_memory(selection, value)
-    value = apart_from(selection.flat, value) if donate else value
+    flat, given = selection.flat, flatten(value)
     writer = _Writer(selection, missing, defers=donate)
-    flat, news = selection.flat, writer.leaf_by_leaf(value)
+    news = writer.leaf_by_leaf(given)
+    if news is None and donate:
+        value = rebuild(given, apart_from(flat, given.leaves))
+        return written(writer.run([tree, value]), selection)
     if news is None:
-        tree = writer.run([tree, value])
-        return written(tree, selection) if donate else tree
+        return writer.run([tree, value])
     if donate:
-        return overwritten(flat, news, selection)
-    return rebuild(
-        flat, [_put(x, new, selection) for x, new in zip(flat.leaves, news)], flat.length
-    )
+        leaves = overwritten(flat, apart_from(flat, news), selection)
+        return tree if leaves is flat.leaves else rebuild(flat, leaves, flat.length)
+    leaves = [_put(old, new, selection) for old, new in zip(flat.leaves, news)]
+    return rebuild(flat, leaves, flat.length)
 
 
 @keeps_type
@@ -219,9 +221,9 @@ class _Writer(Zip):
         self.defers = defers
         self.value = RowsOrRecord("`value`")
 
-    def leaf_by_leaf(self, value: Tree) -> list[Array] | None:
+    def leaf_by_leaf(self, given: Flat) -> Sequence[Array] | None:
         """The new value for each leaf, checked; None if the trees need zipping for that."""
-        flat, given, selection = self.selection.flat, flatten(value), self.selection
+        flat, selection = self.selection.flat, self.selection
         if not (flat.plan.keeps_rows and selection.rank and flat.leaves) or backends.is_compiling():
             return None
         if flat.plan is not given.plan and flat.plan.spec != given.plan.spec:
@@ -231,11 +233,9 @@ class _Writer(Zip):
             items = [shape[selection.rank :] for shape in shapes_of(flat)]
             lead, shapes = selection.shape(flat.leaves[0]), shapes_of(given)
             if shapes == items or shapes == [lead + item for item in items]:
-                return list(
-                    flatten(fill_absent(value, Fill(None))).leaves
-                    if flat.plan.kinds
-                    else given.leaves
-                )
+                if flat.plan.kinds:
+                    given = flatten(fill_absent(rebuild(given, given.leaves), Fill(None)))
+                return given.leaves
         if flat.plan.kinds:
             return None
         return [

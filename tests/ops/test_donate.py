@@ -299,3 +299,21 @@ def test_nothing_of_the_trees_size_is_allocated(idx):
         assert tracemalloc.get_traced_memory()[1] < 10**5
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("width", [1, 5000], ids=["small", "large"])
+def test_later_writes_still_see_a_value_that_is_a_view(array, width):
+    x, y = np.arange(4.0 * width).reshape(4, width), -np.arange(4.0 * width).reshape(4, width)
+    b = bt.Batch(x=array(x.copy(), "float32"), y=array(y.copy(), "float32"))
+    for _ in range(3):
+        b = bt.set_rows(b, slice(1, None), {"x": b.y[:-1], "y": b.x[:-1]}, donate=True)
+        x[1:], y[1:] = y[:-1].copy(), x[:-1].copy()
+    assert (b.x.tolist(), b.y.tolist()) == (x.tolist(), y.tolist())
+
+
+def test_a_leaf_that_becomes_read_only_between_writes_is_copied():
+    b = bt.set_rows(bt.Batch(x=np.zeros(2), y=np.zeros(2)), 0, {"x": 1.0, "y": 1.0}, donate=True)
+    frozen = b.y
+    frozen.flags.writeable = False
+    b = bt.set_rows(b, 1, {"x": 2.0, "y": 2.0}, donate=True)
+    assert (b.x.tolist(), b.y.tolist(), frozen.tolist()) == ([1, 2], [1, 2], [1, 0])

@@ -182,3 +182,10 @@ def test_a_column_of_objects_stays_one():
         assert same.x.tolist() == [{"a": 1}]
     parsed = bt.apply(np.vectorize(lambda text: {"n": int(text)}), bt.Batch(x=["1", "2"]))
     assert parsed.x.n.tolist() == [1, 2]
+
+
+def test_tree_map_sees_a_list_that_has_changed_in_a_node():
+    b = bt.tree_map(lambda x: [x], bt.Batch(x=np.ones(1)))
+    assert len(b) == 1
+    b.x.append(np.zeros(1))
+    assert bt.tree_map(np.sum, b).x == [1, 0]
