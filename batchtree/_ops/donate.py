@@ -142,8 +142,9 @@ def _share_memory(leaves: Sequence[Any]) -> list[bool]:
 
 
 def _has_memory(leaf: Any) -> bool:
+    """Inside `jax.jit`, even a value that was made from a number is a tracer, which has none."""
     is_array = isinstance(leaf, (np.ndarray, np.void)) or backends.of(leaf) is not backends.NUMPY
-    return is_array and 0 not in leaf.shape
+    return is_array and 0 not in leaf.shape and not backends.of(leaf).may_need_gradient(leaf)
 
 
 def _span(leaf: Array) -> tuple[int, int]:
