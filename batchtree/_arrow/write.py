@@ -9,7 +9,7 @@ from .._backends.dtypes import Array
 from .._ops.index import present_items
 from .._tree.classes import described
 from .._tree.engine import map_leaves
-from .._tree.kinds import host_marker
+from .._tree.markers import host_marker
 from .._tree.namedtuples import class_name
 from .._tree.offsets import offsets_of
 from .._tree.protocol import (

@@ -10,7 +10,7 @@ from .._display.strings import TextStatistics
 from .._display.styles import TABLE, framed
 from .._display.words import brief, counted, number
 from .._ops.coerce import as_tree
-from .._tree.kinds import check_markers, host_marker
+from .._tree.markers import check_markers, host_marker
 from .._tree.paths import PathLike, dotted, find, show, show_all, unknown_path
 from .._tree.protocol import (
     Path,

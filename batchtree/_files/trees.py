@@ -8,7 +8,8 @@ from .. import _backends as backends
 from .._nodes.wrappers import Static
 from .._ops.coerce import too_deep
 from .._tree.classes import described, rebuilt
-from .._tree.kinds import MASKED, RAGGED, Kind, fault_in, unsupported
+from .._tree.kinds import MASKED, RAGGED, Kind, unsupported
+from .._tree.markers import fault_in
 from .._tree.namedtuples import class_name
 from .._tree.packed import PACKED
 from .._tree.paths import dotted, show

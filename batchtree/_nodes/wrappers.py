@@ -10,7 +10,8 @@ from .._ops.coerce import as_tree
 from .._ops.foreign import require_plain_index
 from .._tree.engine import flatten, map_leaves
 from .._tree.hints import AnyArray
-from .._tree.kinds import MaskedNode, RaggedNode, as_marker, check_new, max_len
+from .._tree.kinds import MaskedNode, RaggedNode, max_len
+from .._tree.markers import as_marker, check_new
 from .._tree.offsets import lengths_of
 from .._tree.packed import PACKED, PAD_FIRST, PackedNode
 from .._tree.padding import (

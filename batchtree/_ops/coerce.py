@@ -28,6 +28,7 @@ from .._tree.protocol import (
     MAX_DEPTH,
     PUBLIC,
     REGISTERED,
+    SCALARS,
     BatchNode,
     Node,
     Path,
@@ -88,8 +89,7 @@ def keeps_type(fn: Callable[Concatenate[Any, P], Any]) -> KeepsType[P]:
     return fn  # type: ignore[return-value]
 
 
-_SCALARS = (bool, int, float, complex, str, bytes, np.generic)
-_KEPT_AS_IS = (Node, *_SCALARS)
+_KEPT_AS_IS = (Node, *SCALARS)
 _NOT_TABLES = (Node, dict, list, np.ndarray)
 
 
@@ -215,7 +215,7 @@ def _name_item(i: int) -> str:
 def _is_plain_data(item: Any) -> bool:
     """Whether a tuple in a list holds only scalars, and so is one more axis, as it is to NumPy."""
     parts = [x for part in item for x in (part if type(part) is tuple else (part,))]
-    return all([x is None or isinstance(x, (*_SCALARS, tuple)) for x in parts])
+    return all([x is None or isinstance(x, (*SCALARS, tuple)) for x in parts])
 
 
 def _from_list(items: list[Any], path: Path, depth: int) -> Tree:

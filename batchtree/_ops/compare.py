@@ -14,7 +14,8 @@ from .._display.html import MAX_ROWS, Table, figure, path_text
 from .._display.words import counted, one_line
 from .._tree.casting import as_objects, on_host, same_values
 from .._tree.engine import Flat, flatten, map_leaves, shapes_of, traits_of
-from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, check_markers, collapsed
+from .._tree.kinds import MASKED, Kind, MaskedNode, RaggedNode, collapsed
+from .._tree.markers import check_markers
 from .._tree.offsets import owners_of
 from .._tree.packed import PACKED, PackedNode, size_of
 from .._tree.padding import keep_present, present_in

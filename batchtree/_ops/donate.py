@@ -18,7 +18,7 @@ from .index import Selection
 
 #: Up to this many bytes, copying a leaf is quicker than finding out whether it needs that.
 _QUICKER_TO_COPY = 2**14
-_SCALARS = (np.number, np.bool_, int, float)
+_NUMBERS = (np.number, np.bool_, int, float)
 
 
 class Write:
@@ -45,7 +45,7 @@ def apart_from(target: Flat, leaves: Sequence[Any]) -> list[Any]:
     """The leaves, with a copy of each that a write into `target` could change."""
     backend, copies = traits_of(target)[0], []
     for x in leaves if backend is not None else ():
-        if isinstance(x, _SCALARS):
+        if isinstance(x, _NUMBERS):
             copies.append(x)
         elif backend is backends.of(x) and getattr(x, "nbytes", math.inf) <= _QUICKER_TO_COPY:
             copies.append(backend.copy(x))

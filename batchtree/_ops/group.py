@@ -13,7 +13,8 @@ from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import on_host
 from .._tree.engine import flatten
-from .._tree.kinds import MaskedNode, host_marker
+from .._tree.kinds import MaskedNode
+from .._tree.markers import host_marker
 from .._tree.offsets import offsets_of
 from .._tree.packed import PACKED
 from .._tree.padding import leaf_for_markers

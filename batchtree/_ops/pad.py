@@ -11,12 +11,8 @@ from .. import _backends as backends
 from .._backends import dtypes, rank_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import flatten
-from .._tree.kinds import (
-    RAGGED,
-    MaskedNode,
-    host_marker,
-    with_flags_to_rank,
-)
+from .._tree.kinds import RAGGED, MaskedNode, with_flags_to_rank
+from .._tree.markers import host_marker
 from .._tree.packed import LISTS, PackedNode, trimmed
 from .._tree.padding import (
     Fill,

@@ -11,7 +11,8 @@ from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._tree.casting import is_null
 from .._tree.engine import flatten, places_of, rebuild
-from .._tree.kinds import MaskedNode, check_marker_if_near, unsupported
+from .._tree.kinds import MaskedNode, unsupported
+from .._tree.markers import check_marker_if_near
 from .._tree.offsets import by_owner, offsets_of, owners_of, steps_of
 from .._tree.packed import PACKED, PackedNode, resized_rows, size_of
 from .._tree.padding import (

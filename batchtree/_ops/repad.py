@@ -12,12 +12,12 @@ from .._tree.kinds import (
     MaskedNode,
     RaggedNode,
     check_widening,
-    host_marker,
     max_len,
     require_room,
     resized_values,
     unsupported,
 )
+from .._tree.markers import host_marker
 from .._tree.offsets import lengths_of
 from .._tree.packed import (
     IF_WASTEFUL,

@@ -16,15 +16,8 @@ from .._tree.casting import (
     is_python_number,
 )
 from .._tree.engine import Flat, flatten, places_of, rebuild, shapes_of, traits_of
-from .._tree.kinds import (
-    Kind,
-    MaskedNode,
-    RaggedNode,
-    host_marker,
-    max_len,
-    resized_values,
-    unsupported,
-)
+from .._tree.kinds import Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
+from .._tree.markers import host_marker
 from .._tree.offsets import lengths_of
 from .._tree.packed import (
     IF_TRACED,

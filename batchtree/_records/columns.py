@@ -14,7 +14,7 @@ from .._ops.coerce import is_list, plain_key, quick_stack, stack_leaves, too_dee
 from .._ops.foreign import fields_of, is_record, require_plain_array
 from .._ops.index import iterate_rows, present_items, select_rows
 from .._tree.engine import flatten, map_leaves
-from .._tree.kinds import host_marker
+from .._tree.markers import host_marker
 from .._tree.offsets import offsets_of
 from .._tree.paths import dotted, show
 from .._tree.protocol import MAX_DEPTH, Key, Path, Tree, WrapperNode, in_words, kind_of, marker_of

@@ -13,7 +13,7 @@ from .._ops.foreign import fields_of
 from .._ops.index import present_items, select_rows
 from .._tree.classes import registration_of
 from .._tree.engine import flatten
-from .._tree.kinds import check_markers
+from .._tree.markers import check_markers
 from .._tree.packed import padded_inside
 from .._tree.paths import show
 from .._tree.protocol import (

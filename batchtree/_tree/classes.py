@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from .._backends import shape_of
 from .namedtuples import class_name, classes_named
 from .paths import show
 from .protocol import (
     PUBLIC,
     REGISTERED,
+    SCALARS,
     Path,
     StaticNode,
     Tree,
@@ -25,8 +24,6 @@ from .protocol import (
     static_key,
     static_value,
 )
-
-_SCALARS = (int, float, complex, str, bytes, np.generic, type(None))
 
 
 class RegisteredClass:
@@ -120,7 +117,9 @@ def rebuilt(description: Any, children: dict[str, Tree]) -> Tree:
 
 
 def _refuse_lists_of_arrays(value: Any, path: Path) -> None:
-    if type(value) is list and not all([isinstance(x, (*_SCALARS, list)) for x in value]):
+    if type(value) is list and not all(
+        [x is None or isinstance(x, (*SCALARS, list)) for x in value]
+    ):
         raise TypeError(
             f"{show(path)} is a list in a registered class. JAX and torch take its items for "
             "fields, but a Batch takes them for rows. For fields, use a tuple; for rows, stack it."

@@ -9,17 +9,8 @@ from .. import _backends as backends
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .engine import flatten, map_leaves, placed_leaves, shapes_of
-from .kinds import (
-    RAGGED,
-    Kind,
-    RaggedNode,
-    check_marker,
-    check_marker_if_near,
-    max_len,
-    refuse_fault,
-    typed_alike,
-    with_fields_of,
-)
+from .kinds import RAGGED, Kind, RaggedNode, max_len, typed_alike, with_fields_of
+from .markers import check_marker, check_marker_if_near, refuse_fault
 from .offsets import (
     Spans,
     by_owner,

@@ -25,6 +25,7 @@ Path: TypeAlias = tuple[Key, ...]
 N = TypeVar("N", bound="Node")
 
 MAX_DEPTH = 64
+SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 
 
 class Sentinel:

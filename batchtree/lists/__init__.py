@@ -29,14 +29,8 @@ from .._ops.repad import to_packed
 from .._tree import engine
 from .._tree.casting import cast_like, type_of
 from .._tree.gather import Gather, keeping, sort_order
-from .._tree.kinds import (
-    RAGGED,
-    MaskedNode,
-    RaggedNode,
-    check_marker_if_near,
-    max_len,
-    resized_values,
-)
+from .._tree.kinds import RAGGED, MaskedNode, RaggedNode, max_len, resized_values
+from .._tree.markers import check_marker_if_near
 from .._tree.offsets import by_owner, owners_of, steps_of
 from .._tree.packed import (
     IF_TRACED,

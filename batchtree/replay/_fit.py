@@ -20,12 +20,12 @@ from .._tree.kinds import (
     MASKED,
     MaskedNode,
     RaggedNode,
-    check_marker,
     collapsed,
     max_len,
     resized_values,
     with_flags_to_rank,
 )
+from .._tree.markers import check_marker
 from .._tree.packed import PackedNode, padded_inside
 from .._tree.padding import keep_present, length_mask, require_marker_dtype
 from .._tree.paths import parts_of, show
