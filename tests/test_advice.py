@@ -178,6 +178,10 @@ TABLE = [
         [0.5],
     ),
     *INPUT_TABLE,
+    advice("To pick items, use bt.lists.filter", lambda: LISTS[LISTS > 1],
+           lambda: bt.lists.filter(LISTS, LISTS > 1), [[2], [3]]),
+    advice("Pass its `.dense(False)[0]`", lambda: PAIR[OPTIONAL > 0],
+           lambda: PAIR[(OPTIONAL > 0).dense(False)[0]], rows(x=[1])),
     # Nodes.
     advice("bt.update(tree, x=...)", lambda: setattr(PAIR, "x", [3, 4]),
            lambda: bt.update(PAIR, x=[3, 4]), rows(x=[3, 4])),

@@ -7,6 +7,7 @@ stays sharded if its size still divides, and is replicated if not.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import jax
@@ -124,3 +125,27 @@ def across(fn: Callable[..., Array], args: Sequence[Any], names: Callable[[Shape
     model = next(filter(names_of, on_mesh.values()))
     own = jax.typeof(model).sharding if isinstance(model, TRACER_TYPE) else model.sharding
     return jax.sharding.auto_axes(run, out_sharding=fitted(own, names(shape), shape))(on_mesh)
+
+
+def unsharded(x: Any) -> Any:
+    """`x`, whole on each device if it is split over explicit axes."""
+    return across(lambda x: x, [x], lambda shape: ()) if names_of(x) else x
+
+
+def replicated(x: Array, like: Array) -> Array:
+    """A concrete array, whole on each device that `like` is on."""
+    sharding = beside(like, ())
+    return x if sharding is None else jax.device_put(x, sharding)
+
+
+def mesh_of(x: Array) -> AbstractContextManager[Any]:
+    """The context in which arrays that are made from nothing go with `x`."""
+    is_plain = not isinstance(x, TRACER_TYPE) and type(x.sharding) is SingleDeviceSharding
+    mesh = None if is_plain else jax.typeof(x).sharding.mesh
+    if mesh is None or mesh.empty or not jax.sharding.get_abstract_mesh().empty:
+        return nullcontext()
+    return (
+        jax.sharding.use_abstract_mesh(mesh)
+        if isinstance(x, TRACER_TYPE)
+        else jax.set_mesh(x.sharding.mesh)
+    )

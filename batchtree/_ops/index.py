@@ -11,8 +11,19 @@ from .._backends import FastBackend, dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .._tree.engine import Flat, flatten, rebuild, shapes_of, traits_of
 from .._tree.kinds import MaskedNode, collapsed, with_flags_to_rank
+from .._tree.packed import LISTS
 from .._tree.paths import PathLike, child_at, resolve
-from .._tree.protocol import Node, Path, Tree, WrapperNode, is_constant, kind_of, marker_of, rewrap
+from .._tree.protocol import (
+    Node,
+    Path,
+    Tree,
+    WrapperNode,
+    in_words,
+    is_constant,
+    kind_of,
+    marker_of,
+    rewrap,
+)
 from .._tree.shapes import (
     as_int,
     axis_sizes,
@@ -353,7 +364,13 @@ def _normal(part: Any, like: Any) -> Any:
     elif not backends.is_array(part):
         if hasattr(type(part), "__index__") and not isinstance(part, bool):
             return part
-        if not hasattr(type(part), "__array__") or isinstance(part, Node):
+        if isinstance(part, Node):
+            fix = (
+                "Pass its `.dense(False)[0]`." if isinstance(part, MaskedNode) else "Pass a field."
+            )
+            fix = "To pick items, use bt.lists.filter." if isinstance(part, LISTS) else fix
+            raise TypeError(f"An index is {_KINDS}; got {in_words(part)}. {fix}")
+        if not hasattr(type(part), "__array__"):
             raise TypeError(f"An index is {_KINDS}; got {type(part).__name__} {part!r}.")
         part = np.asarray(part)
     name = backends.dtype_name(part)

@@ -259,7 +259,16 @@ class _Pairing(Zip):
             operands[i], markers[i] = node.values, marker_of(node)
         if nodes[0].values is None and not kind.holds_lists:
             self._require_rows(trees, shape_of(marker_of(nodes[0])), path)
-            return rewrap(nodes[0], None, Operands(markers))
+            model = next(filter(_needs_gradient, trees), None)
+            if (
+                model is None
+                or not self.broadcasts
+                or rank_of(model) < rank_of(markers[members[0]])
+            ):
+                return rewrap(nodes[0], None, Operands(markers))
+            # A loss must reach the model's weights even in a minibatch that has no labels.
+            blank = backends.TORCH.full(model.shape, None, model)
+            operands = [blank if x is None else x for x in operands]
         values = self.run(operands, path, context or kind.holds_lists)
         return rewrap(nodes[0], values, Operands(markers))
 
@@ -282,6 +291,10 @@ class _Pairing(Zip):
             for tree in self.inputs
         ]
         return any([other.get(at, 0) > rank for at, rank in ranks[k].items() for other in ranks])
+
+
+def _needs_gradient(tree: Tree) -> bool:
+    return backends.of(tree) is backends.TORCH and bool(tree.requires_grad)
 
 
 def in_each_field(value: Tree, model: Tree) -> Tree:

@@ -89,12 +89,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         [[4, -100, 5], [-100]]
     """
     sides = [as_tree(a), as_tree(b)]
-    kinds = (
-        [kind for side in sides for kind in flatten(side).plan.kinds]
-        if type(condition) is bool
-        else ()
-    )
-    if any([kind.holds_lists for kind in kinds]):
+    if type(condition) is bool and any(map(_invites_comparing, sides)):
         warn(f"`condition` is the single value {condition}. {ONE_BOOL}")
     if not isinstance(condition, Node) and not backends.is_array(condition):
         condition = backends.to_library_of(condition, leaf_for_markers(tuple(sides)))
@@ -102,6 +97,12 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     if isinstance(condition, WrapperNode):
         return ignoring_padding(lambda trees: _by_item(trees, (), None, []), [condition, *sides])
     return ignoring_padding(lambda trees: _by_row(condition, trees, (), []), sides)
+
+
+def _invites_comparing(side: Tree) -> bool:
+    """Whether one bool as the condition for this side is likely `==` between two nodes."""
+    kinds = flatten(side).plan.kinds
+    return isinstance(side, MaskedNode) or any([kind.holds_lists for kind in kinds])
 
 
 def _as_lists_if_padded(condition: Any, sides: list[Tree]) -> Any:

@@ -16,7 +16,7 @@ from .._tree.casting import (
     is_python_number,
 )
 from .._tree.engine import Flat, flatten, places_of, rebuild, shapes_of, traits_of
-from .._tree.kinds import Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
+from .._tree.kinds import RAGGED, Kind, MaskedNode, RaggedNode, max_len, resized_values, unsupported
 from .._tree.markers import host_marker
 from .._tree.offsets import lengths_of
 from .._tree.packed import (
@@ -44,12 +44,14 @@ from .._tree.paths import all_paths, find, show, unknown_path
 from .._tree.protocol import (
     Path,
     Tree,
+    WrapperNode,
     children_of,
     is_leaf,
     kind_of,
+    marker_of,
     rewrap,
 )
-from .._tree.shapes import require_choice
+from .._tree.shapes import require_choice, row_count
 from .._tree.tracing import may_break_graph, warn
 from .._tree.walks import (
     ABSENT,
@@ -85,7 +87,8 @@ def set_rows(
         tree: The tree.
         idx: As for `index`, but no row may be picked twice.
         value: As many rows as `idx` picks, or one record for all of them. Its values must fit the
-            fields' dtypes, and its lists the fields' widths. None empties a Masked row.
+            fields' dtypes, and its lists the fields' widths. None empties a Masked row. For one
+            row, a plain list or array fills a Ragged.
         missing: What to do with fields that `value` leaves out: raise, keep what they hold, or
             fill the rows with zeros.
         donate: Give up `tree`, and all that shares its memory, and use only the result from now
@@ -280,6 +283,8 @@ class _Writer(Zip):
         old, new = trees
         if isinstance(old, MaskedNode):
             return self._masked(old, new, path, context)
+        if isinstance(old, LISTS) and not isinstance(new, WrapperNode):
+            new = self._as_one_list(old, new)
         if isinstance(old, PackedNode) and isinstance(new, LISTS):
             return self._packed(old, new, path, context)
         if isinstance(old, RaggedNode) and isinstance(new, PackedNode):
@@ -291,6 +296,14 @@ class _Writer(Zip):
 
     def leaves(self, leaves: list[Any], path: Path, context: Array | None) -> Array:
         return self._leaf(leaves[0], leaves[1], path, context)
+
+    def _as_one_list(self, old: WrapperNode, new: Tree) -> Tree:
+        """Plain items as a list, if one list is picked. Otherwise they could be meant as rows."""
+        marker, flat = marker_of(old), flatten(new)
+        is_one = rank_of(marker) == self.selection.rank and self.selection.shape(marker) == ()
+        if not (is_one and flat.leaves) or row_count(flat) is None:
+            return new
+        return RAGGED.make(new, backends.of(marker).full((), row_count(flat), marker, "int64"))
 
     def _left_out(self, old: Tree, path: Path, present: Array | None) -> Tree:
         if not flatten(old).leaves:

@@ -69,7 +69,9 @@ class JaxRing:
 
     def _changed(self, fn: Callable[..., Memory], *args: Any) -> "JaxRing":
         run = _jitted(fn, donates=not self.is_traced(*args))
-        return JaxRing(self.layout, run(self.layout, self.memory, *args), self.strings)
+        args = tuple([backends.JAX.unsharded(x) for x in args])
+        with backends.JAX.mesh_of(self.memory.cursor):
+            return JaxRing(self.layout, run(self.layout, self.memory, *args), self.strings)
 
     @backends.lenient
     def add(self, step: Any) -> "JaxRing":
@@ -120,9 +122,10 @@ class JaxRing:
                     "Under tracing `rng` must be a JAX key, or one draw is frozen in."
                 )
             rng = _key_from(uniforms(rng, 2))
-        drawn, rows, has_any = _jitted(_draw, donates=False)(
-            (self.layout, n, before, after), self.memory, rng, beta
-        )
+        with backends.JAX.mesh_of(self.memory.cursor):
+            drawn, rows, has_any = _jitted(_draw, donates=False)(
+                (self.layout, n, before, after), self.memory, rng, beta
+            )
         if not backends.is_traced(has_any) and not has_any:
             raise nothing_to_draw(settings, int(self.size), before, after)
         for i, leaf in self.strings.items():
@@ -170,6 +173,12 @@ class JaxRing:
 
 @backends.lenient
 def jax_ring(state: State, like: Array) -> JaxRing:
+    """On a mesh, each device holds the whole ring, since any row may be drawn."""
+    with backends.JAX.mesh_of(like):
+        return _new_ring(state, backends.JAX.unsharded(like))
+
+
+def _new_ring(state: State, like: Array) -> JaxRing:
     backend, settings, flat = backends.JAX, state.settings, flatten(state.rows)
     if settings.capacity > MAX_CAPACITY:
         raise ValueError(f"A JAX buffer holds at most {MAX_CAPACITY:,} steps. Lower `capacity`.")
@@ -180,8 +189,7 @@ def jax_ring(state: State, like: Array) -> JaxRing:
         )
 
     def placed(x: Array) -> Array:
-        is_placed = not (backend.is_traced(like) or backend.is_traced(x)) and like.committed
-        return backend.move(x, next(iter(like.devices()))) if is_placed else x
+        return x if backend.is_traced(x) else backend.replicated(x, like)
 
     size = min(state.written, settings.capacity)
     rows = rebuild(flat, [resize_leaf(x, 0, settings.capacity) for x in flat.leaves])

@@ -1,5 +1,6 @@
 """JAX on four devices, and in two processes. The oracle is the same call on NumPy."""
 
+import contextlib
 import json
 
 import jax
@@ -81,6 +82,25 @@ def test_a_buffer_stays_on_the_device_of_its_example():
     buf = bt.replay.extend(bt.replay.create(steps[0], 8, prioritized=True), steps)
     drawn = bt.replay.sample(buf, 3, jax.random.key(0))
     assert all(x.devices() == steps.x.devices() for x in jax.tree.leaves((buf, drawn)))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
+@pytest.mark.parametrize("sets_mesh", [False, True])
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
+def test_a_buffer_takes_sharded_steps(axis_type, sets_mesh, wrap):
+    def work(buf, steps, key):
+        buf = bt.replay.add(bt.replay.extend(buf, steps), steps[1])
+        drawn = bt.replay.sample(buf, 8, key, after=1)
+        return bt.replay.prioritize(buf, drawn.id, drawn.weight), drawn.rows.values.x
+
+    rows = rows_on(axis_type)
+    with jax.set_mesh(rows.mesh) if sets_mesh else contextlib.nullcontext():
+        steps = bt.to_jax({"x": np.arange(8.0), "done": np.zeros(8, bool)}, device=rows)
+        buf = bt.replay.create(steps[0], 2000, ends="done", prioritized=True)
+        buf, windows = wrap(work)(buf, steps, jax.random.key(0))
+        assert bt.replay.contents(buf).x.tolist() == [*range(8), 1]
+    assert all(pair in ([pair[0], pair[0] + 1], [7, 1]) for pair in windows.tolist())
+    assert all(x.devices() == steps.x.devices() for x in jax.tree.leaves(buf))
 
 
 @pytest.fixture(scope="module")

@@ -83,3 +83,11 @@ def test_forward_gradients_pass_through_lists():
     with forward_ad.dual_level():
         total = scaled_total(forward_ad.make_dual(x, torch.ones(2, 2)), 5)
         assert forward_ad.unpack_dual(total).tangent.item() == 15
+
+
+def test_a_minibatch_with_no_labels_gives_a_gradient_of_zero():
+    labels = bt.to_torch(bt.collate([{"y": None}] * 2)).y
+    guess = torch.tensor([1.0, torch.inf], requires_grad=True)
+    loss = bt.reduce((labels - guess) ** 2, "mean", axis=0, empty=0)
+    loss.backward()
+    assert (loss.item(), guess.grad.tolist()) == (0, [0, 0])

@@ -105,3 +105,11 @@ def test_a_side_without_leaves_never_takes_the_items_away(nothing, to):
     for sides in ((nothing, r), (r, nothing)):
         with pytest.raises(ValueError, match="same structure"):
             bt.where(r == 0, *sides)
+
+
+def test_one_bool_from_comparing_two_optional_fields_warns():
+    b = bt.collate(
+        [{"guess": 1, "label": 1}, {"guess": None, "label": None}, {"guess": 2, "label": 3}]
+    )
+    with pytest.warns(UserWarning, match="single value False"):
+        bt.where(b.guess == b.label, 1, b.guess)

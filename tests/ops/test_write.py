@@ -134,3 +134,14 @@ def test_traced_lengths_are_written_into_narrower_ones():
 def test_empty_lists_that_were_given_a_width_go_into_lists_of_any_type(to):
     b = to(bt.collate([[{"a": 1}], [{"a": 2}]]))
     assert bt.to_list(bt.set_rows(b, [0], bt.pad([[]], length=1))) == [[], [{"a": 2}]]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("donate", [False, True])
+def test_a_plain_list_fills_one_row_of_lists(to, array, packed, donate):
+    b = to(bt.collate([{"ids": [1, 2, 3], "boxes": [{"s": 1}]}] * 2, packed=packed))
+    b = bt.set_rows(b, 0, {"ids": array([7, 8]), "boxes": to(bt.Batch(s=[5]))}, donate=donate)
+    b = bt.set_rows(b, 1, {"ids": [], "boxes": []}, donate=donate)
+    assert bt.to_list(b) == [{"ids": [7, 8], "boxes": [{"s": 5}]}, {"ids": [], "boxes": []}]
+    with pytest.raises(ValueError, match="Make both a Ragged"):
+        bt.set_rows(b.ids, [0, 1], array([7, 8]))

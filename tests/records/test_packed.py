@@ -162,7 +162,8 @@ def test_converting_in_pieces_changes_no_result_and_no_error(library, odd):
             whole = outcome(lists, spec)
             with (
                 mock.patch.object(columns, "_PIECE", 4),
-                mock.patch("batchtree._records.collate.MANY_ITEMS", 0),
+                mock.patch("batchtree._records.infer.MANY_ITEMS", 0),
+                mock.patch("batchtree._records.conform.MANY_ITEMS", 0),
             ):
                 assert outcome(lists, spec) == whole
 
