@@ -36,7 +36,7 @@ TABLE = {
         "to_torch": (bt.to_torch, EVERY_LEAF),
         "to_numpy": (bt.to_numpy, EVERY_LEAF),
     },
-    "New values, but the same markers and other fields": {
+    "New values, but the same `lengths`, `valid` and untouched fields": {
         "apply": (lambda b: bt.apply(abs, b, where="r"), {"x", "name", "lengths"}),
         "repad": (bt.repad, {"x", "name", "lengths"}),
         "reduce": (lambda b: bt.reduce(b, "last"), {"x", "name"}),
