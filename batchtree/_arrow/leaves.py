@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import dtypes
+from .._backends import NUMPY, dtypes
 from .._backends.dtypes import Array
 from .._tree.casting import same_values
 from .._tree.paths import show
@@ -26,7 +26,7 @@ _CONVERT = "Convert it with bt.apply, or leave it out with bt.drop."
 
 def write_leaf(values: Array, path: Path) -> tuple[Any, Tags]:
     """A 1-D array as an Arrow array, and the tags that bring it back."""
-    kind, name = values.dtype.kind, values.dtype.name
+    kind, name = values.dtype.kind, NUMPY.dtype_name(values)
     if kind in "OUST":  # As objects, since pyarrow cuts a fixed-width string at its first NUL.
         return _write_objects(values.astype(object, copy=False), path), {DTYPE: "object"}
     if kind in "Mm":
@@ -40,7 +40,9 @@ def write_leaf(values: Array, path: Path) -> tuple[Any, Tags]:
 
 
 def _plain(values: Array) -> Array:
-    return np.require(values, values.dtype.newbyteorder("="), ["C", "A"])
+    if values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative:
+        return values
+    return np.array(values, values.dtype.newbyteorder("="), order="C")
 
 
 def _write_times(values: Array, path: Path) -> Any:

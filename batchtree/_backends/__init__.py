@@ -9,6 +9,7 @@ import numpy as np
 
 from . import numpy_backend
 from .dtypes import Array, Shape
+from .numpy_backend import largest, smallest
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,8 +91,10 @@ class Backend(Protocol):
     def index(self, x: Array, parts: tuple[Any, ...]) -> Array:
         """`x[parts]` as NumPy does it, for None, ints, slices and integer arrays."""
 
-    def put(self, x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-        """A copy of `x` with `value` at `parts`."""
+    def put(
+        self, arrays: Sequence[Array], parts: tuple[Any, ...], values: Sequence[Array]
+    ) -> list[Array]:
+        """A copy of each array with its value at `parts`: the rows picked, one row, or a scalar."""
 
     def copy(self, x: Array) -> Array:
         """The same values in new memory, which can be written."""
@@ -125,7 +128,7 @@ class FastBackend(Backend, Protocol):
         """Fast gather; None if `rows` needs the general path."""
 
 
-__all__ = ["Array", "Backend", "FastBackend", "Shape"]
+__all__ = ["Array", "Backend", "FastBackend", "Shape", "largest", "smallest"]
 
 NUMPY: FastBackend = numpy_backend
 PYTHON_NUMBERS = (bool, int, float, complex)

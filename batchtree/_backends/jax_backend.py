@@ -67,6 +67,16 @@ def _own_copy(x: Array) -> Array:
 
 
 @lenient
+def from_numpy_all(arrays: Sequence[Array]) -> list[Array]:
+    """The arrays, with JAX's in place of NumPy's."""
+    own = [_own_copy(x) for x in arrays if not isinstance(x, ARRAY_TYPE)]
+    # `jnp.array` compiles for each new shape, but only it heeds `jax.set_mesh`.
+    has_mesh = not jax.sharding.get_abstract_mesh().empty
+    moved = map(jnp.array, own) if has_mesh else iter(jax.device_put(own))
+    return [x if isinstance(x, ARRAY_TYPE) else next(moved) for x in arrays]
+
+
+@lenient
 def asarray(x: Any, like: Array) -> Array:
     if isinstance(x, ARRAY_TYPE):
         own, sharding = beside(x, x.shape), beside(like, x.shape)
@@ -79,6 +89,8 @@ def asarray(x: Any, like: Array) -> Array:
         sharding = None if is_traced(x) else beside(like, x.shape)
         return x if sharding is None else asarray(np.asarray(x), like)
     sharding = beside(like, x.shape)
+    if sharding is None and not isinstance(like, TRACER_TYPE):
+        return from_numpy_all([x])[0]
     placed = None if sharding is None else jax_sharding.from_host(_own_copy(x), sharding)
     if placed is None or isinstance(placed, TRACER_TYPE):  # jax.jit places its own constants.
         return jnp.array(x.astype(x.dtype.newbyteorder("="), copy=False))
@@ -234,7 +246,11 @@ def reshape(x: Array, shape: Shape) -> Array:
 
 
 @lenient
-def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+def put(arrays: Sequence[Array], parts: tuple[Any, ...], values: Sequence[Array]) -> list[Array]:
+    return [_put(x, parts, value) for x, value in zip(arrays, values)]
+
+
+def _put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     if not any(map(names_of, (x, *parts, value))):
         return x.at[parts].set(value)
     return across(
@@ -242,7 +258,7 @@ def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     )
 
 
-overwrite = lenient(jax.jit(put, donate_argnums=0))
+overwrite = lenient(jax.jit(_put, donate_argnums=0))
 
 
 def copy(x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ NAME = "numpy"
 
 #: From this many bools on, a mask is quicker to copy together than to compute.
 MASK_WORTH_COPYING = 2**13
-_HUGE_MASK = 2**20
+_NARROW, _HUGE_MASK = 2**8, 2**20
 _SHORT_SUM = 2**8
+_FEW_VALUES = 2**10
 _WORTH_ROUNDING, _WIDEST_ROUNDED, _LAST = 2**11, 2**9, 2**31 - 1
 # `dtype.name` takes microseconds.
 _NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
@@ -87,12 +89,19 @@ def length_mask(lengths: Array, width: int) -> Array:
         mask = np.zeros((*lengths.shape, width), bool)
         mask[..., : max(longest, 0)] = length_mask(lengths, max(longest, 0))
         return mask
-    # Every row is a window on one run of true and then false, and copying beats comparing.
+    windows, counts = _mask_of_each_length(width), lengths.astype(np.intp, copy=False)
+    if width <= _NARROW or lengths.size > width:  # `take` first copies a strided source whole.
+        return windows.take(counts, 0, mode="clip")
+    return windows[clip(counts, 0, width)[None]][0]
+
+
+@lru_cache(8)
+def _mask_of_each_length(width: int) -> Array:
+    """Every row is a window on one run of true and then false."""
     run = np.zeros(2 * width, bool)
     run[:width] = True
     windows = np.ndarray((width + 1, width), bool, run, width, (-1, 1))
-    counts = clip(lengths.astype(np.intp, copy=False), 0, width)
-    return windows.take(counts, 0) if lengths.size > width else windows[counts[None]][0]
+    return windows.copy() if width <= _NARROW else windows
 
 
 def reshape(x: Array, shape: Shape) -> Array:
@@ -107,6 +116,8 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
 
 
 def zero_outside(mask: Array, x: Array) -> Array:
+    if x.dtype == mask.dtype == bool and x.ndim > 0:
+        return mask & x  # Ten times as fast.
     return np.where(mask, x, full((), None, x))
 
 
@@ -115,6 +126,15 @@ def reduce(op: str, x: Array, axis: int | tuple[int, ...]) -> Array:
         return x.cumsum(axis, np.float64).astype(x.dtype)
     wide = _adding_dtype(op, x, axis) if type(axis) is tuple else None
     return getattr(x, op)(axis) if wide is None else getattr(x, op)(axis, wide).astype(x.dtype)
+
+
+def smallest(x: Array) -> Any:
+    """As a Python number; 0 if there is none. Of a few values, `argmin` is the much quicker."""
+    return x.item(x.argmin()) if 0 < x.size <= _FEW_VALUES else x.min().item() if x.size else 0
+
+
+def largest(x: Array) -> Any:
+    return x.item(x.argmax()) if 0 < x.size <= _FEW_VALUES else x.max().item() if x.size else 0
 
 
 def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
@@ -165,9 +185,9 @@ def argsort(x: Array) -> Array:
     at = is_tied.nonzero()[0]
     if len(at):
         rows, positions = at // width, order.reshape(-1)
-        is_wrong = lists[rows, positions[at + 1]] < lists[rows, positions[at]]
-        rows = np.unique(rows[is_wrong])
-        order[rows] = np.argsort(lists[rows], 1, stable=True)
+        is_wrong = np.zeros(len(lists), bool)
+        is_wrong[rows[lists[rows, positions[at + 1]] < lists[rows, positions[at]]]] = True
+        order[is_wrong] = lists[is_wrong].argsort(1, stable=True)
     return order.reshape(x.shape)
 
 
@@ -191,8 +211,8 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
     return out if is_container or item is None else item
 
 
-def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    return overwrite(copy(x), parts, value)
+def put(arrays: Sequence[Array], parts: tuple[Any, ...], values: Sequence[Array]) -> list[Array]:
+    return [overwrite(copy(x), parts, value) for x, value in zip(arrays, values)]
 
 
 def copy(x: Array) -> Array:

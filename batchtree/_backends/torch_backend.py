@@ -34,6 +34,7 @@ DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # torch stores these but lacks most kernels for them. Their bits move as well in the signed twin.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _TINY_FLOATS = {DTYPES[name] for name in dtypes.TINY_FLOATS if name in DTYPES}
+_FEW_KERNELS = {*_SIGNED_TWINS, *_TINY_FLOATS}
 _BITS = {
     DTYPES[name]: DTYPES[f"int{8 * DTYPES[name].itemsize}"]
     for name in ("bfloat16", *dtypes.FLOAT, "int32", "int64")
@@ -204,7 +205,7 @@ def _signed(x: Array) -> Array:
 
 
 def lacks_kernels(x: Array) -> bool:
-    return x.dtype in _SIGNED_TWINS or x.dtype in _TINY_FLOATS
+    return x.dtype in _FEW_KERNELS
 
 
 def _movable(x: Array) -> Array:
@@ -348,17 +349,20 @@ def index(x: Array, parts: tuple[Any, ...]) -> Array:
     return out if extra is None else out.squeeze(extra)
 
 
-def put(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
-    if lacks_kernels(x):
-        return _moved_back(put(_movable(x), parts, _movable(value)), x)
+def put(arrays: Sequence[Array], parts: tuple[Any, ...], values: Sequence[Array]) -> list[Array]:
     is_eager = not (is_compiling() or private.are_transforms_active() or private.is_recording())
-    if (
-        is_eager
-        and type(x) is type(value)
-        and x.is_contiguous()
-        and not any(map(_is_reversed, parts))
-    ):
-        return overwrite(x.clone(), parts, value)
+    is_plain = is_eager and not any(map(_is_reversed, parts))
+    return [
+        overwrite(x.clone(), parts, value)
+        if is_plain and type(x) is type(value) and x.is_contiguous() and not lacks_kernels(x)
+        else _put_with_care(x, parts, value)
+        for x, value in zip(arrays, values)
+    ]
+
+
+def _put_with_care(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
+    if lacks_kernels(x):
+        return _moved_back(put([_movable(x)], parts, [_movable(value)])[0], x)
     flipped, forward = [], []
     for part, axis in _with_axes(parts):
         if _is_reversed(part):
@@ -400,11 +404,11 @@ def overwrite(x: Array, parts: tuple[Any, ...], value: Array) -> Array:
     if lacks_kernels(x):
         bits = _SIGNED_TWINS.get(x.dtype, torch.int8)
         target, value = x.view(bits), value.view(bits)
-    if len(parts) == 1 and type(parts[0]) is int:
-        target[parts[0]] = value
-    elif len(parts) == 1 and isinstance(parts[0], torch.Tensor) and parts[0].ndim > 0:
-        rows = parts[0]
-        if x.is_cpu and rows.ndim == 1 and value.shape == (rows.shape[0], *x.shape[1:]):
+    rows = parts[0] if len(parts) == 1 else None
+    if type(rows) is int:
+        target[rows] = value
+    elif isinstance(rows, torch.Tensor) and (rank := rows.ndim) > 0:
+        if rank == 1 and value.ndim == x.ndim and x.is_cpu:
             target.index_copy_(0, rows, value)  # Twice as fast.
         else:
             target.index_put_(parts, value)

@@ -345,7 +345,8 @@ def _run(call: _Call, present: Array | None, path: Path) -> Any:
         padded = arrays[0] if arrays[0].ndim >= arrays[-1].ndim else arrays[-1]
         backend = backends.of(padded)
         if backend is backends.NUMPY:  # It would warn of what the padding holds.
-            function = partial(_numpy_where, own, broadcastable(present, padded))
+            if own.mirror is None or padded.dtype.kind not in "biuf":
+                function = partial(_numpy_where, own, broadcastable(present, padded))
         elif _padding_could_show(symbol, arrays, backend):
             a, b = [
                 keep_present(x, present, 1) if backends.is_array(x) and x.ndim == padded.ndim else x

@@ -93,16 +93,30 @@ def _float_name(dtype: Any) -> str | None:
     return name
 
 
-def _convert(tree: Tree, dtype: Any, convert: Callable[[Any, str, Path], Array]) -> Tree:
-    """`convert(leaf, target dtype, path)` for each numeric leaf. Others pass through."""
+def _convert(
+    tree: Tree,
+    dtype: Any,
+    convert: Callable[[Any, str, Path], Array],
+    finish: Callable[[list[Array]], list[Array]] | None = None,
+) -> Tree:
+    """`convert(leaf, target dtype, path)` for each numeric leaf, and `finish` on all the results.
+
+    Other leaves pass through.
+    """
     float_name, flat = _float_name(dtype), flatten(tree)
-    leaves = list(flat.leaves)
+    leaves, numeric = list(flat.leaves), []
     for i, (place, name) in enumerate(zip(places_of(flat), map(backends.dtype_name, flat.leaves))):
         kind = dtypes.kind(name)
         if kind in "biufc":
             leaves[i] = convert(leaves[i], float_name or name if kind == "f" else name, place.path)
+            numeric.append(i)
         elif kind == "O" and hasattr(type(leaves[i]), "_batchtree_converted"):  # A replay buffer.
-            leaves[i] = leaves[i]._batchtree_converted(lambda rows: _convert(rows, dtype, convert))
+            leaves[i] = leaves[i]._batchtree_converted(
+                lambda rows: _convert(rows, dtype, convert, finish)
+            )
+    if finish is not None:
+        for i, leaf in zip(numeric, finish([leaves[i] for i in numeric])):
+            leaves[i] = leaf
     return rebuild(flat, leaves, flat.length)
 
 
@@ -171,7 +185,7 @@ def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
         name = jax.nearest_dtype(name)
         if backends.of(leaf) is not jax:
             leaf = cast_exactly(_on_host(leaf, path), name, path, fix)
-            return jax.asarray(leaf, None) if device is None else moved(leaf, path)
+            return leaf if device is None else moved(leaf, path)
         if jax.nearest_dtype(jax.dtype_name(leaf)) != jax.dtype_name(leaf):
             leaf = cast_exactly(leaf, name, path, fix)  # It was made while 64 bits were on.
         leaf = jax.astype(leaf, name)
@@ -188,7 +202,9 @@ def tree_to_jax(tree: Tree, dtype: Any, device: Any) -> Tree:
 
     # A sharding splits rows, which the leaves of a Packed do not have.
     packed = {place.path for place in places_of(flatten(tree)) if not place.has_rows}
-    return ignoring_padding(lambda trees: _convert(trees[0], dtype, convert), [tree])
+    return ignoring_padding(
+        lambda trees: _convert(trees[0], dtype, convert, jax.from_numpy_all), [tree]
+    )
 
 
 def move_tree(tree: Tree, device: Any, dtype: Any, non_blocking: bool) -> Tree:

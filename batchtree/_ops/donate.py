@@ -71,6 +71,12 @@ def overwritten(flat: Flat, news: Sequence[Array | None], selection: Selection) 
     One that cannot safely be overwritten is copied first.
     """
     leaves, parts = list(flat.leaves), [_own(part) for part in selection.parts]
+    one = traits_of(flat)[0] if flat.are_apart else None
+    if one is not None and all(map(one.may_overwrite, leaves, news)):  # As the last write left it.
+        index = _index_for(leaves[0], parts, selection.rank)
+        for old, new in zip(leaves, news):
+            one.overwrite(old, index, new)
+        return flat.leaves
     shared = [False] * len(leaves) if flat.are_apart else _share_memory(leaves)
     indices: dict[Any, tuple[Any, ...]] = {}
     on_copies, in_place = [], []

@@ -159,6 +159,8 @@ def _select_by_kind(tree: Tree, selection: "Selection") -> Tree:
 
 def present_items(node: WrapperNode, known: Array) -> Tree:
     """The items of a wrapper end to end, without padding, given its marker on the host."""
+    if type(node.values) is np.ndarray:
+        return node.values[kind_of(node).item_index(node, known)]
     if not flatten(node.values).leaves:
         return node.values
     idx = kind_of(node).item_index(node, known)
@@ -218,35 +220,44 @@ class Selection:
     """
 
     def __init__(self, flat: Flat, idx: Any, *, unread: bool = False) -> None:
+        #: The tree's leaves, with a flag in each Masked for every place that the index can reach.
+        self.flat = flat
+        #: How many leading axes the index consumes.
+        self.rank = 1
+        #: The index, if it is one boolean mask.
+        self.mask: Any = None
+        self.traced_mask: Array | None = None
+        self.parts: list[Any] = []
+        self._by_device: dict[Any, tuple[Any, ...]] = {}
+        self._idx = idx
         like = flat.leaves[0] if flat.leaves else None
         parts = idx if isinstance(idx, tuple) else (idx,)
         given = [idx] if unread else [_normal(part, like) for part in parts]
-        given, skipped = _without_ellipsis(flat, given)
-        #: How many leading axes the index consumes.
+        if len(given) == 1 and _are_positions(given[0]):
+            self._sizes: Shape = (length_of(flat),)
+            self._add(given[0], 0)
+        else:
+            self._add_all(*_without_ellipsis(flat, given))
+
+    def _add_all(self, given: list[Any], skipped: list[int]) -> None:
         self.rank = sum([_axes_taken(part) for part in given])
-        #: The tree's leaves, with a flag in each Masked for every place that the index can reach.
-        self.flat = flat = with_flags_to_rank(flat, self.rank)
-        #: The index, if it is one boolean mask.
-        self.mask = given[0] if len(given) == 1 and _is_mask(given[0]) else None
-        if self.mask is not None:
+        self.flat = flat = with_flags_to_rank(self.flat, self.rank)
+        if len(given) == 1 and _is_mask(given[0]):
+            self.mask = given[0]
             require_no_spare_axis(flat, shape_of(self.mask), "The mask", IndexError)
         indexed = [axis for axis in range(self.rank) if axis not in skipped]
         axis_sizes(flat, indexed, IndexError)
         self._sizes = shapes_of(flat)[0][: self.rank] if flat.leaves else (0,) * self.rank
-        self.traced_mask: Array | None = None
-        self.parts: list[Any] = []
-        self._by_device: dict[Any, tuple[Any, ...]] = {}
         axis = 0
         for part in given:
             self._add(part, axis)
             axis += _axes_taken(part)
         self._check_broadcast()
-        self._idx = idx
 
     def _add(self, part: Any, axis: int) -> None:
         if part is None or isinstance(part, slice):
             self.parts.append(part)
-        elif not backends.is_array(part):
+        elif type(part) is int or not backends.is_array(part):
             size = self._sizes[axis]
             if not -size <= part < size:
                 raise out_of_range(part, axis, size)
@@ -308,6 +319,8 @@ class Selection:
 
     def repeats(self) -> bool:
         """Whether concrete index arrays pick some row twice."""
+        if type(self._idx) is int:
+            return False
         # torch.compile turns a list into a traced array, but the list itself can be read.
         if isinstance(self._idx, list) and all([type(i) is int for i in self._idx]):
             return len({i % self._sizes[0] for i in self._idx}) < len(self._idx)
@@ -318,7 +331,7 @@ class Selection:
         if len(arrays) > 1:
             rows = np.ravel_multi_index(arrays, [x.max(initial=0) + 1 for x in arrays])
         rows = np.sort(rows, None)
-        return bool((rows[1:] == rows[:-1]).any())
+        return bool(np.count_nonzero(rows[1:] == rows[:-1]))
 
 
 def out_of_range(position: int, axis: int, size: int) -> IndexError:
@@ -338,6 +351,13 @@ def _is_mask(part: Any) -> bool:
     return type(part) is not int and backends.is_array(part) and backends.dtype_name(part) == "bool"
 
 
+def _are_positions(part: Any) -> bool:
+    """Whether it is the usual index: an int, or signed ones on the host."""
+    if type(part) is not np.ndarray or backends.is_compiling():
+        return type(part) is int
+    return part.dtype.kind == "i" and part.ndim > 0
+
+
 def _axes_taken(part: Any) -> int:
     if part is None or part is Ellipsis:
         return 0
@@ -345,7 +365,7 @@ def _axes_taken(part: Any) -> int:
 
 
 def _normal(part: Any, like: Any) -> Any:
-    if type(part) is int:
+    if _are_positions(part):
         return part
     part = backends.traceable(part)
     require_plain_index(part, "idx")
@@ -400,8 +420,8 @@ def _without_ellipsis(flat: Flat, parts: list[Any]) -> tuple[list[Any], list[int
 
 
 def checked_positions(positions: Array, axis: int, size: int) -> Array:
-    low, high = (int(positions.min()), int(positions.max())) if positions.size else (0, -1)
-    if low < -size or high >= size:
+    low, high = backends.smallest(positions), backends.largest(positions)
+    if positions.size and (low < -size or high >= size):
         raise out_of_range(low if low < -size else high, axis, size)
     positions = positions.astype(np.intp, copy=False)
     return positions % size if low < 0 else positions

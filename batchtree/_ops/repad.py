@@ -156,7 +156,7 @@ class _Resizer:
         longest = given
         if given is None or not is_traced:
             host_marker(node, path, "Fitting a Ragged to its lists", "Give repad a `length`.")
-            longest = int(concrete(lengths, "repad", "Give it a `length`.").max(initial=0))
+            longest = backends.largest(concrete(lengths, "repad", "Give it a `length`."))
             if given is not None and longest > as_int(given, "length", 0):
                 raise too_long(path, f"there is a list of {longest}", given)
         width = padded_width(longest if given is None else given, self.multiple_of)
@@ -179,7 +179,7 @@ class _Resizer:
             known = host_marker(
                 node, path, "Fitting a Ragged to its lists", "Give repad a `length`."
             )
-            width = padded_width(int(known.max(initial=0)), self.multiple_of)
+            width = padded_width(backends.largest(known), self.multiple_of)
             check_widening([node], width, path)
         else:
             width = padded_width(given, self.multiple_of)

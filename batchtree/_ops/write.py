@@ -129,8 +129,7 @@ def set_rows(
     if donate:
         leaves = overwritten(flat, apart_from(flat, news), selection)
         return tree if leaves is flat.leaves else rebuild(flat, leaves, flat.length)
-    leaves = [_put(old, new, selection) for old, new in zip(flat.leaves, news)]
-    return rebuild(flat, leaves, flat.length)
+    return rebuild(flat, _put_all(flat, news, selection), flat.length)
 
 
 @keeps_type
@@ -194,7 +193,14 @@ def _put(old: Array, new: Array, selection: Selection) -> Array:
     """`old` with `new` in the rows picked."""
     if selection.traced_mask is not None:
         return backends.of(old).where(broadcastable(selection.traced_mask, old), new, old)
-    return backends.of(old).put(old, selection.parts_for(old), new)
+    return backends.of(old).put([old], selection.parts_for(old), [new])[0]
+
+
+def _put_all(flat: Flat, news: Sequence[Array], selection: Selection) -> list[Array]:
+    backend = traits_of(flat)[0]
+    if backend is None or selection.traced_mask is not None:
+        return [_put(old, new, selection) for old, new in zip(flat.leaves, news)]
+    return backend.put(flat.leaves, selection.parts_for(flat.leaves[0]), news)
 
 
 def _blank(like: Any, shape: tuple[int, ...]) -> Array:

@@ -209,6 +209,8 @@ def rebuild(
 
 def map_leaves(fn: Callable[[Any], Any], tree: Tree) -> Tree:
     """Every leaf, markers included, replaced by the array `fn(leaf)`."""
+    if backends.is_array(tree):
+        return fn(tree)
     flat = flatten(tree)
     return rebuild(flat, [fn(leaf) for leaf in flat.leaves])
 
@@ -257,6 +259,11 @@ def shapes_of(flat: Flat) -> list[Shape]:
                 shapes[i] = kind.batch_shape(flat.leaves[j], places[j].path)
         flat.shapes = shapes
     return flat.shapes
+
+
+def leaf_shapes(tree: Tree) -> list[Shape]:
+    """`shapes_of` a tree. A bare array has no cache, so it is not flattened."""
+    return [shape_of(tree)] if backends.is_array(tree) else shapes_of(flatten(tree))
 
 
 def traits_of(flat: Flat) -> Traits:

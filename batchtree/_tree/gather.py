@@ -10,7 +10,7 @@ from .._backends.dtypes import Array
 from .casting import is_null
 from .engine import map_leaves
 from .padding import broadcastable, keep_present, resize_leaf, scatter_leaf
-from .protocol import Tree, is_leaf
+from .protocol import Tree
 
 
 class Gather:
@@ -31,7 +31,7 @@ class Gather:
 
     def of(self, values: Tree) -> Tree:
         """The new items, from a tree of shape `[*batch, width, ...]`."""
-        return self._leaf(values) if is_leaf(values) else map_leaves(self._leaf, values)
+        return map_leaves(self._leaf, values)
 
     def _leaf(self, leaf: Array) -> Array:
         backend, axis = backends.of(leaf), self.filled.ndim - 1

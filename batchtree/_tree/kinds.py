@@ -196,7 +196,7 @@ class _RaggedKind(Kind):
         return [*shape_of(marker), "max_len"]
 
     def bad_value(self, node: Any, known: Array) -> tuple[int, int] | None:
-        low, high, width = int(known.min(initial=0)), int(known.max(initial=0)), max_len(node)
+        low, high, width = backends.smallest(known), backends.largest(known), max_len(node)
         return (low if low < 0 else high, width) if low < 0 or high > width else None
 
     def is_untyped(self, node: Any) -> bool:
@@ -435,6 +435,3 @@ def collapsed(node: MaskedNode) -> MaskedNode:
     while isinstance(node.values, MaskedNode):
         node = rewrap(node.values, node.values.values, present_in(node.values, node.valid))
     return node
-
-
-# One validation, worded for each of its three callers: constructors, files, and reading values.

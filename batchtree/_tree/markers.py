@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _backends as backends
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .engine import Place, flatten, places_of, shapes_of
+from .engine import Place, flatten, leaf_shapes, places_of
 from .padding import (
     leaf_for_markers,
     require_marker_dtype,
@@ -35,13 +35,12 @@ def _marker_words(kind: Kind) -> str:
 
 def _misfit(node: WrapperNode) -> tuple[Place, Shape, list[Any]] | None:
     """A leaf of the values that lacks the node's axes, its shape, and those axes."""
-    flat = flatten(node.values)
-    needed = kind_of(node).needed_axes(marker_of(node))
-    for i, shape in enumerate(shapes_of(flat)):
+    values, needed = node.values, kind_of(node).needed_axes(marker_of(node))
+    for i, shape in enumerate(leaf_shapes(values)):
         if len(shape) >= len(needed):  # The first leaf sets the sizes that are free.
             needed = [own if isinstance(n, str) else n for n, own in zip(needed, shape)]
         if list(shape[: len(needed)]) != needed:
-            return places_of(flat)[i], shape, needed
+            return places_of(flatten(values))[i], shape, needed
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .engine import flatten, map_leaves, placed_leaves, shapes_of
+from .engine import leaf_shapes, map_leaves, placed_leaves
 from .kinds import RAGGED, Kind, RaggedNode, max_len, typed_alike, with_fields_of
 from .markers import check_marker, check_marker_if_near, refuse_fault
 from .offsets import (
@@ -204,7 +204,7 @@ def needs_second_axis(path: Path) -> ValueError:
 
 def size_of(node: PackedNode) -> int:
     """The number of values, padding included."""
-    shapes = [shape_of(node.values)] if is_leaf(node.values) else shapes_of(flatten(node.values))
+    shapes = leaf_shapes(node.values)
     if len(shapes) > 0:
         return shapes[0][0]
     return int(concrete(node.offsets, "A Packed with no leaves", "Give its items a field.")[-1])
@@ -221,7 +221,7 @@ def _fault_between(starts: Array, stops: Array, size: int) -> str | None:
     falls = stops < starts
     if np.count_nonzero(falls):
         return f"`offsets` falls from {starts[falls][0]} to {stops[falls][0]}"
-    low, high = starts.min(), stops.max()
+    low, high = backends.smallest(starts), backends.largest(stops)
     if low < 0 or high > size:
         return f"`offsets` holds {low if low < 0 else high}, but there are {size} values"
     return None
@@ -433,7 +433,7 @@ def padded_inside(tree: Tree, path: Path = ()) -> Tree:
         if not isinstance(node, PackedNode):
             return rewrap(node, padded_inside(node.values, path), marker_of(node))
         lengths = lengths_of(host_offsets(node, path, "Fitting a Ragged to its lists"))
-        node, width = trimmed(node), int(lengths.max(initial=0))
+        node, width = trimmed(node), backends.largest(lengths)
         node = rewrap(node, padded_inside(node.values, path), node.offsets)
         check_scattering(node.values, len(lengths) * width, path, IF_WASTEFUL)
         return to_ragged(node, width, Fill(None), path)

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _backends as backends
-from .._backends import shape_of
 from .._backends.dtypes import Shape
-from .engine import Flat, Place, flatten, places_of, shapes_of
+from .engine import Flat, Place, flatten, leaf_shapes, places_of, shapes_of
 from .paths import show
-from .protocol import Node, Path, Tree, is_leaf
+from .protocol import Node, Path, Tree
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
@@ -217,7 +216,7 @@ def positive_axis(flat: Flat, axis: int, added: int = 0) -> int:
 
 def require_leading(tree: Tree, shape: Shape, path: Path, fix: str) -> None:
     """Raise unless every leaf of `tree` starts with the axes `shape`."""
-    for i, own in enumerate([shape_of(tree)] if is_leaf(tree) else shapes_of(flatten(tree))):
+    for i, own in enumerate(leaf_shapes(tree)):
         if own[: len(shape)] != shape:
             place = places_of(flatten(tree))[i]
             name = name_place(place._replace(path=(*path, *place.path)))

@@ -195,9 +195,16 @@ def slice(r: _Lists, start: Any = None, stop: Any = None) -> _Lists:
     if isinstance(node, PackedNode):
         concrete(counts, "slice of a Packed", IF_TRACED)
         return cast(_Lists, from_spans(node.values, node.offsets[:-1] + first, counts, width))
-    filled, picks = backend.length_mask(counts, new_width), backend.arange(new_width, lengths)
-    picks = (picks if start is None else backends.as_array(first)[..., None] + picks) * filled
-    return cast(_Lists, _ragged(Gather(filled, width, positions=picks).of(node.values), counts))
+    filled = backend.length_mask(counts, new_width)
+    if start is None:  # No item moves.
+        cut = (*[builtins.slice(None)] * lengths.ndim, builtins.slice(new_width))
+        items = engine.map_leaves(
+            lambda x: keep_present(backends.of(x).index(x, cut), filled), node.values
+        )
+    else:
+        picks = (backends.as_array(first)[..., None] + backend.arange(new_width, lengths)) * filled
+        items = Gather(filled, width, positions=picks).of(node.values)
+    return cast(_Lists, _ragged(items, counts))
 
 
 @may_break_graph

@@ -122,7 +122,8 @@ class HostRing:
             if settings.prioritized and n > 0:
                 priorities = self.levels[0].take(rows)
                 with np.errstate(under="ignore"):
-                    weight = ((priorities.min() / priorities) ** float(beta)).astype(np.float32)
+                    weight = (backends.smallest(priorities) / priorities) ** float(beta)
+                    weight = weight.astype(np.float32)
         valid = None
         if skipped:
             flags = None if layout.ends is None else self.leaves[layout.ends]
@@ -152,18 +153,17 @@ class HostRing:
             backends.host(ids).astype(np.int64, copy=False),
             on_host(priorities).astype(np.float64),
         )
-        is_held = (ids >= self.written - self.size) & (ids < self.written)
-        if not is_held.all():
+        oldest = self.written - self.size
+        if backends.smallest(ids) < oldest or backends.largest(ids) >= self.written:
+            is_held = (ids >= oldest) & (ids < self.written)
             ids, priorities = ids[is_held], priorities[is_held] if priorities.ndim else priorities
         if len(ids):
             self._weigh_new_rows()
             rows = ids % capacity
             self.levels[0][rows] = 0
             np.maximum.at(self.levels[0], rows, priorities)
-            self.levels, self.top = (
-                refreshed(self.levels, rows),
-                max(self.top, float(priorities.max())),
-            )
+            self.levels = refreshed(self.levels, rows)
+            self.top = max(self.top, backends.largest(priorities))
         return self
 
     def rows(self, positions: Array) -> Tree:

@@ -88,7 +88,7 @@ def require_priorities(ids: Array, priorities: Array, id_shape: Shape, limit: fl
         )
     if not backends.is_traced(priorities):
         known = on_host(priorities)
-        if known.size and not (known.min() >= 0 and float(known.max()) <= limit):
+        if not (backends.smallest(known) >= 0 and backends.largest(known) <= limit):
             bad = known[~((known >= 0) & (known.astype(np.float64) <= limit))][0]
             raise ValueError(
                 f"`priorities` holds {bad}, but each must be from 0 to {limit:.3g}. Pass their "

@@ -144,7 +144,7 @@ def on_jax():
     b = bt.Batch(tree)
     ours, theirs, idx = bt.to_jax(b), jax.device_put(tree), np.arange(0, 256, 4)
     cases = {
-        "`to_jax`": (lambda: bt.to_jax(b), lambda: jax.tree.map(jax.numpy.array, tree)),
+        "`to_jax`": (lambda: bt.to_jax(b), lambda: jax.device_put(tree, may_alias=False)),
         "Gather 64 rows, eagerly": (
             lambda: ours[idx],
             lambda: jax.tree.map(lambda x: x[idx], theirs),
@@ -253,7 +253,7 @@ PEERS = {
     "TensorDict": on_tensors,
     "Tianshou": on_arrays,
     "TorchRL": on_rollouts,
-    "`jax.tree.map`": on_jax,
+    "JAX": on_jax,
     "Awkward": on_lists,
 }
 

@@ -103,6 +103,13 @@ def test_a_buffer_takes_sharded_steps(axis_type, sets_mesh, wrap):
     assert all(x.devices() == steps.x.devices() for x in jax.tree.leaves(buf))
 
 
+def test_to_jax_heeds_the_mesh_that_is_set():
+    mesh = rows_on(AxisType.Explicit).mesh
+    with jax.set_mesh(mesh):
+        x = bt.to_jax(np.arange(4.0))
+    assert x.sharding == jax.NamedSharding(mesh, jax.P())
+
+
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     file = tmp_path_factory.mktemp("ranks") / "found"

@@ -107,3 +107,13 @@ def test_tensors_that_need_grad(dtype):
     assert bt.to_numpy(b).w.tolist() == [2, 2]
     assert (b + b).w.requires_grad
     assert b + b == {"w": [4, 4]}
+
+
+def test_moving_a_new_shape_to_jax_compiles_nothing(caplog):
+    tokens = bt.pad([np.arange(731), np.arange(2)])
+    with jax.log_compiles():
+        moved = bt.to_jax(tokens)
+        assert not caplog.records
+        jax.numpy.cumsum(moved.values, 1)
+    assert caplog.records
+    assert bt.to_list(moved) == [list(range(731)), [0, 1]]
