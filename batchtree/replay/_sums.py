@@ -1,6 +1,6 @@
 """A tree of sums over the rows' priorities, to draw rows in proportion to them.
 
-Level 0 holds the priorities, and each node above the sum of its 32 children. A sum is always made
+Level 0 holds the priorities, and each node above the sum of its 16 children. A sum is always made
 afresh from its children, so none drifts. On NumPy the levels change in place.
 """
 
@@ -11,7 +11,9 @@ import numpy as np
 from .. import _backends as backends
 from .._backends.dtypes import Array
 
-FAN = 32
+FAN = 16
+#: The most nodes in the top level. NumPy searches a long one more quickly than it does a round.
+WIDEST_TOP = {"numpy": 2**12, "jax": 2**5}
 _RUNNING_SUMS = np.tri(FAN).T.copy()
 _BELOW_ANY_ROUNDING = 1 - 2 * FAN * np.finfo(np.float64).eps
 _SMALLEST = np.finfo(np.float64).smallest_subnormal
@@ -26,11 +28,8 @@ class Gap(NamedTuple):
 
 
 def empty_levels(capacity: int, like: Any) -> list[Array]:
-    backend = backends.of(like)
-    # One search of a short top level is quicker on NumPy than another round.
-    top = FAN * FAN if backend is backends.NUMPY else FAN
-    sizes = [capacity]
-    while sizes[-1] > top:
+    backend, sizes = backends.of(like), [capacity]
+    while sizes[-1] > WIDEST_TOP[backend.NAME]:
         sizes.append(-(-sizes[-1] // FAN))
     return [backend.full((-(-n // FAN) * FAN,), None, like, "float64") for n in sizes]
 
@@ -110,7 +109,7 @@ def _choose(masses: Array, uniforms: Array) -> Array:
     # These add in any order, so a running sum may rise by a rounding at a mass of 0.
     has_mass = masses > 0
     if type(masses) is np.ndarray:
-        ends = masses @ _RUNNING_SUMS  # Three times as fast as cumsum.
+        ends = masses @ _RUNNING_SUMS  # Several times as fast as cumsum.
         targets = uniforms * ends[:, -1] * _BELOW_ANY_ROUNDING
     else:
         ends = masses.cumsum(1) * has_mass

@@ -274,3 +274,16 @@ def test_a_torch_buffer_runs_between_compiled_graphs(compiler):
     for i in range(12):
         buf, total = compiled(buf, torch.tensor(float(i)), rng)
         assert total == 4 * i + 1
+
+
+def test_a_large_buffer_draws_in_proportion_to_priorities():
+    rows, rng = 100_000, np.random.default_rng(0)
+    buf = replay.extend(replay.create({"t": 0}, rows, prioritized=True), {"t": np.arange(rows)})
+    drawn = replay.sample(buf, 20 * rows, rng)
+    assert len(np.unique(drawn.rows.t)) == rows
+    shares = {0: 0.1, 17: 0.2, 4100: 0.3, rows - 1: 0.4}
+    priorities = np.zeros(rows)
+    priorities[list(shares)] = list(shares.values())
+    buf = replay.prioritize(buf, drawn.id, priorities[drawn.rows.t])
+    found, counts = np.unique(replay.sample(buf, 40_000, rng).rows.t, return_counts=True)
+    assert dict(zip(found.tolist(), counts / 40_000)) == pytest.approx(shares, abs=0.01)

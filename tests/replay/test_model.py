@@ -7,6 +7,7 @@ import pytest
 
 import batchtree as bt
 from batchtree import replay
+from batchtree.replay._sums import WIDEST_TOP
 
 from ..trees import host, random_schema, snapshot
 from .driver import EVERY_KIND, EVERY_KIND_THAT_TRACES, Driver, Setup, serials_of
@@ -23,6 +24,12 @@ JAX_SETUPS = [
     Setup(9, None, "ends", False, "fill", jit=True),
     Setup(36, 1, None, True, "mask", jit=True),
 ]
+
+
+@pytest.fixture(autouse=True)
+def deep_sum_trees(monkeypatch):
+    """So that a buffer small enough for the model has several levels on the host too."""
+    monkeypatch.setitem(WIDEST_TOP, "numpy", WIDEST_TOP["jax"])
 
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])
