@@ -62,8 +62,15 @@ def to_numpy(x: Array) -> Array:
 
 
 def _own_copy(x: Array) -> Array:
-    """JAX may alias a NumPy buffer, and its arrays must never change."""
-    return np.array(x, x.dtype.newbyteorder("="))
+    """A copy for JAX to read at its leisure, as the caller may go on to change `x`.
+
+    JAX borrows well-aligned memory, and cannot donate what it borrowed. So this starts 8 bytes off,
+    and has JAX's dtype already, or the cast would make an aligned copy.
+    """
+    dtype = jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("="))
+    own = np.empty(8 + x.size * dtype.itemsize, np.uint8)[8:].view(dtype).reshape(x.shape)
+    own[...] = x
+    return own
 
 
 @lenient
