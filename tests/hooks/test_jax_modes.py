@@ -88,7 +88,8 @@ def test_a_buffer():
 
 def test_the_users_function_is_still_checked():
     r = bt.to_jax(example().tokens)
-    with jax.numpy_dtype_promotion("strict"), pytest.raises(jax.dtypes.TypePromotionError):
+    refusal = pytest.raises(ValueError, match="no available implicit dtype promotion path")
+    with jax.numpy_dtype_promotion("strict"), refusal:
         bt.apply(lambda x: x * jnp.ones(x.shape, jnp.int32), r)
 
 
