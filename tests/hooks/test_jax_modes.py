@@ -89,8 +89,9 @@ def test_a_buffer():
 def test_the_users_function_is_still_checked():
     r = bt.to_jax(example().tokens)
     refusal = pytest.raises(ValueError, match="no available implicit dtype promotion path")
-    with jax.numpy_dtype_promotion("strict"), refusal:
+    with jax.numpy_dtype_promotion("strict"), refusal as raised:
         bt.apply(lambda x: x * jnp.ones(x.shape, jnp.int32), r)
+    assert raised.type.__name__ == "TypePromotionError"  # JAX 0.10.0 does not export the class.
 
 
 def test_padding_trips_no_trap_for_nan_or_infinity():
