@@ -1,11 +1,13 @@
 import gc
 import os
-from functools import partial
+from functools import cache, partial
 
+import jax
 import jaxlib
 import numpy as np
 import pytest
 import torch
+from jax._src.interpreters import mlir
 
 import batchtree as bt
 
@@ -21,6 +23,11 @@ XLA_FLAGS = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive
 if jaxlib.__version__.startswith("0.10."):  # XLA aborts at a flag that it no longer knows.
     XLA_FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
 os.environ.setdefault("XLA_FLAGS", " ".join(XLA_FLAGS))
+# For each function that it compiles, JAX makes an MLIR context and keeps it. Over the whole suite
+# that is a third of JAX's time and about 10 GB, so all share one context.
+mlir.make_ir_context = cache(mlir.make_ir_context)
+# With no folder for its cache, JAX would still work out a key for each function.
+jax.config.update("jax_enable_compilation_cache", False)
 
 # `make test-frameworks` runs those.
 collect_ignore = ["frameworks"]
