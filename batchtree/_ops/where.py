@@ -11,7 +11,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array
-from .._core import Masked, Node, Path, Ragged, Tree, Wrapper
+from .._core import Batch, Masked, Node, Path, Ragged, Tree, Wrapper
 from .broadcast import map_items
 from .broadcast_shapes import has_lists
 from .coerce import as_tree
@@ -31,7 +31,8 @@ def where(condition: Any, /, a: Any, b: Any) -> Any:
     whole list chooses for each of its items.
 
     Args:
-        condition: Booleans over the leading axes, or a Ragged, Packed or Masked of booleans.
+        condition: Booleans over the leading axes, or a Ragged, Packed or Masked of booleans. A
+            Batch of these, such as `b == 10`, chooses in each field by that field's own flags.
         a: A tree with rows, or one record or number to use for every row.
         b: Likewise. At least one of the two has rows, unless `condition` is a Ragged.
 
@@ -48,7 +49,7 @@ def where(condition: Any, /, a: Any, b: Any) -> Any:
         condition = backends.to_library_of(condition, core.leaf_for_markers(tuple(sides)))
     condition = _for_each_item_if_needed(_as_lists_if_padded(condition, sides), sides)
     # A cast may refuse a value that is mere padding. `ignoring_padding` then tries with zeros.
-    if isinstance(condition, Wrapper):
+    if isinstance(condition, (Wrapper, Batch)):
         trees = [condition, *sides]
         return core.ignoring_padding(lambda trees: _choose(trees, (), None, []), trees)
     return core.ignoring_padding(lambda sides: choose_by_array(condition, sides, (), []), sides)
@@ -102,6 +103,8 @@ def _choose(trees: list[Tree], path: Path, present: Array | None, list_axes: lis
     and `list_axes`, the axes that run along their lists.
     """
     condition, *sides = trees
+    if core.children_of(condition) is not None:
+        return _choose_by_each_field(trees, path, present, list_axes)
     if not isinstance(condition, Wrapper):
         return choose_by_array(condition, sides, path, list_axes)
     if isinstance(condition, Masked) and not isinstance(condition.values, Wrapper):
@@ -120,6 +123,26 @@ def _choose(trees: list[Tree], path: Path, present: Array | None, list_axes: lis
         for key, pair in core.paired_children(sides, path, name_side).items()
     }
     return core.with_children(core.model_container(sides), fields)
+
+
+def _choose_by_each_field(
+    trees: list[Tree], path: Path, present: Array | None, list_axes: list[int]
+) -> Tree:
+    """`_choose` for a condition with fields, such as `b == 10`: each field has its own flags."""
+    trees = [in_each_field(x, trees[0]) if core.is_leaf(x) else x for x in trees]
+    core.require_same_structure(trees, path, _name_argument)
+    fields = {}
+    for key, children in core.paired_children(trees, path, _name_argument).items():
+        if core.is_constant(children[0]):  # None or a Static has no values to choose among.
+            core.require_same_structure(children, (*path, key), _name_argument)
+            fields[key] = children[0]
+        else:
+            fields[key] = _choose(children, (*path, key), present, list_axes)
+    return core.with_children(core.model_container(trees), fields)
+
+
+def _name_argument(i: int) -> str:
+    return "`condition`" if i == 0 else name_side(i - 1)
 
 
 def _choose_by_optional_flags(

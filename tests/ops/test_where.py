@@ -113,3 +113,22 @@ def test_a_comparison_of_two_optional_fields_chooses_row_by_row():
         [{"guess": 1, "label": 1}, {"guess": None, "label": None}, {"guess": 2, "label": 3}]
     )
     assert rows_of(bt.where(b.guess == b.label, 0, b.guess)) == [0, None, 2]
+
+
+def test_a_condition_with_fields_chooses_in_each_field(to):
+    records = [
+        {"x": 10, "lists": [1, 10], "maybe": None, "boxes": [{"w": 10, "h": 2}], "pair": (3, 10)},
+        {"x": 1, "lists": [10], "maybe": 10, "boxes": [], "pair": (10, 4)},
+    ]
+    b = to(bt.update(bt.collate(records), task=bt.Static("fit"), nothing=None))
+    chosen = bt.where(b == 10, 0, b)
+    assert bt.to_list(bt.drop(chosen, "task", "nothing")) == [
+        {"x": 0, "lists": [1, 0], "maybe": None, "boxes": [{"w": 0, "h": 2}], "pair": (3, 0)},
+        {"x": 1, "lists": [0], "maybe": 0, "boxes": [], "pair": (0, 4)},
+    ]
+    assert (chosen.task, chosen.nothing) == (bt.Static("fit"), None)
+    assert bt.where(b != 10, b, b * 0) == chosen
+    with refused(ValueError, "`condition`", "'lists'"):
+        bt.where(bt.select(b, "x") == 10, 0, b)
+    with refused(TypeError, "`condition`", "booleans"):
+        bt.where(b, 0, b)
