@@ -29,11 +29,12 @@ def make_documents(count: int = 101) -> bt.Batch:
 class Classifier(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.score = torch.nn.Parameter(torch.zeros(20))
+        self.score = torch.nn.Embedding(20, 1)
+        torch.nn.init.zeros_(self.score.weight)
 
     def forward(self, tokens: bt.Ragged) -> bt.Batch:
-        scores = bt.Ragged(self.score[tokens.values], tokens.lengths)
-        return bt.Batch(logit=bt.reduce(scores, "mean"), scores=scores)
+        scores = self.score(tokens)[..., 0]
+        return bt.Batch(logit=scores.mean(1), scores=scores)
 
 
 def train_and_evaluate() -> None:

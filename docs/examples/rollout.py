@@ -94,8 +94,8 @@ def main(seed: int = 0, rollouts: int = ROLLOUTS) -> None:
         rollout = agent.collect()
         # `info` has this key only where an episode ended, so it is a Masked.
         if "info.episode" in rollout:
-            finished, present = rollout["info.episode.r"].dense()
-            returns += finished[present].tolist()
+            finished = rollout["info.episode.r"]
+            returns += finished[finished.valid].tolist()
             bar.set_postfix(mean_return=f"{np.mean(returns[-RECENT:]):.1f}")
         agent.learn(agent.training_rows(rollout), i / ROLLOUTS)
 
