@@ -9,6 +9,7 @@ theme:
       scheme: slate
 nav:
   - index.md
+  - tutorial.md
   - Tasks:
       - rl.md
       - replay.md
@@ -16,7 +17,7 @@ nav:
       - vision.md
       - frameworks.md
       - looking.md
-  - The rules:
+  - How it works:
       - concepts.md
       - collating.md
       - ragged.md
