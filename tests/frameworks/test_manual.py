@@ -7,6 +7,8 @@ from .helpers import IGNORES_LIGHTNINGS_ADVICE
 
 
 @IGNORES_LIGHTNINGS_ADVICE
+# On the CPU, attention turns a jagged tensor into torch's older layout, which warns.
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors is in prototype stage")
 @pytest.mark.parametrize("page", FRAMEWORK_PAGES, ids=lambda page: page.name)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     run_examples(page, tmp_path, monkeypatch)
