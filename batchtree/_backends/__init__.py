@@ -199,11 +199,14 @@ PYTHON_NUMBERS = (bool, int, float, complex)
 # The back end modules, or None. Plain globals are the cheapest thing for torch.compile to guard.
 TORCH: Any = None
 JAX: Any = None
+#: Whether torch.compile is tracing this very call. It is asked all the time, so `load` puts
+#: torch's own function here.
+is_compiling: Callable[[], bool] = lambda: False  # noqa: E731
 
 
 def load(library: str) -> Any:
     """The back end for "torch" or "jax", importing the library if need be."""
-    global TORCH, JAX
+    global TORCH, JAX, is_compiling
     loaded = TORCH if library == "torch" else JAX
     if loaded is not None:
         return loaded
@@ -214,14 +217,16 @@ def load(library: str) -> Any:
     backend = importlib.import_module(f"{__name__}.{library}_backend")
     if library == "torch":
         TORCH = backend
+        is_compiling = backend.is_compiling
     else:
         JAX = backend
     return backend
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing this very call."""
-    return TORCH is not None and TORCH.is_compiling()
+def refuse_compiling() -> None:
+    """From now on, raise if torch.compile traces any function of ours."""
+    global is_compiling
+    is_compiling = load("torch").refuse_compiling()
 
 
 def is_symbolic(value: Any) -> bool:
@@ -252,7 +257,9 @@ _NUMPY_TYPES = (np.ndarray, np.generic)
 
 def is_array(leaf: Any) -> bool:
     """Whether `leaf` is an array of any library, or a NumPy scalar."""
-    return type(leaf) is np.ndarray or of(leaf) is not NUMPY or isinstance(leaf, _NUMPY_TYPES)
+    if type(leaf) is np.ndarray or (TORCH is not None and type(leaf) is TORCH.ARRAY_TYPE):
+        return True
+    return of(leaf) is not NUMPY or isinstance(leaf, _NUMPY_TYPES)
 
 
 def as_array(leaf: Any) -> Array:
@@ -291,6 +298,10 @@ def rank_of(leaf: Any) -> int:
 
 def dtype_name(leaf: Any) -> str:
     """The name of a leaf's dtype. What is no array has the dtype that `as_array` gives it."""
+    if type(leaf) is np.ndarray:
+        return numpy_backend.NAMES.get(leaf.dtype) or numpy_backend.dtype_name(leaf)
+    if TORCH is not None and type(leaf) is TORCH.ARRAY_TYPE:
+        return TORCH.NAMES[leaf.dtype]  # type: ignore[no-any-return]
     backend = of(leaf)
     if backend is NUMPY and not isinstance(leaf, _NUMPY_TYPES):
         leaf = as_array(leaf)
@@ -337,16 +348,17 @@ def is_traced(leaf: Any) -> bool:
 
 def is_on_accelerator(leaf: Any) -> bool:
     """Whether `leaf` is a tensor whose values can be read only by waiting for its device."""
-    return of(leaf) is TORCH and not is_traced(leaf) and not leaf.is_cpu
+    return of(leaf) is TORCH and not (is_compiling() or leaf.is_cpu or TORCH.is_traced(leaf))
 
 
 def is_in_host_memory(leaf: Array) -> bool:
     """Whether the leaf is concrete, and on the CPU."""
     if is_traced(leaf):
         return False
-    if of(leaf) is JAX:
+    backend = of(leaf)
+    if backend is JAX:
         return all([device.platform == "cpu" for device in leaf.sharding.device_set])
-    return not is_on_accelerator(leaf)
+    return backend is NUMPY or bool(leaf.is_cpu)
 
 
 def are_alike_on_host(a: Any, b: Any) -> bool:
@@ -376,7 +388,8 @@ def host(leaf: Any) -> Array:
     """The values of a concrete leaf as a NumPy array."""
     if type(leaf) is np.ndarray:
         return leaf
-    return of(leaf).to_numpy(as_array(leaf))
+    backend = of(leaf)
+    return as_array(leaf) if backend is NUMPY else backend.to_numpy(leaf)
 
 
 def host_pair(a: Array, b: Array) -> tuple[Array, Array]:
@@ -390,6 +403,8 @@ def host_pair(a: Array, b: Array) -> tuple[Array, Array]:
 
 def to_library_of(x: Any, leaf: Any) -> Array:
     """An index, mask or list of lengths in the library and on the device of `leaf`."""
+    if type(x) is np.ndarray and type(leaf) is np.ndarray:
+        return x
     source, target = of(x), of(leaf)
     if source is target:
         if type(x) is np.ndarray or (source is TORCH and x.device == leaf.device):

@@ -40,7 +40,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "any": np.logical_or,
 }
 # `dtype.name` takes microseconds.
-_NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
+NAMES = {np.dtype(name): name for name in dtypes.NATIVE}
 
 broadcast_to = np.broadcast_to
 concatenate = np.concatenate
@@ -67,7 +67,7 @@ def asarray(x: Any, like: Array) -> Array:
 
 
 def dtype_name(x: Array) -> str:
-    name = _NAMES.get(x.dtype)
+    name = NAMES.get(x.dtype)
     return name if name is not None else str(x.dtype.name)
 
 

@@ -43,12 +43,12 @@ which_lack_guards = masking.which_lack_guards
 note_guarded = masking.note_guarded
 traps_values = masking.traps_values
 
-_NAMES = {
+NAMES = {
     dtype: str(dtype).removeprefix("torch.")
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
-DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+DTYPES = {name: dtype for dtype, name in NAMES.items()}
 #: For each unsigned dtype that lacks kernels, the signed one in which its bits can be moved.
 _SIGNED_DTYPES = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _TINY_FLOATS = {DTYPES[name] for name in dtypes.TINY_FLOATS if name in DTYPES}
@@ -84,7 +84,7 @@ def to_numpy(x: Array) -> Array:
         return x.numpy(force=True)  # Markers and indices, which are read often.
     with private.without_transforms():
         x = private.without_grad_wrappers(x)
-        if x.is_floating_point() and _NAMES[x.dtype] not in dtypes.FLOAT:
+        if x.is_floating_point() and NAMES[x.dtype] not in dtypes.FLOAT:
             x = x.float()
         return x.numpy(force=True)
 
@@ -133,7 +133,7 @@ def lend_to_numpy(x: Array) -> Array | None:
     """A NumPy view of a plain CPU tensor, to read; None if it needs a gradient or has no view."""
     if (x.requires_grad and torch.is_grad_enabled()) or not has_own_storage(x):
         return None
-    if _NAMES[x.dtype] not in dtypes.NATIVE or x.is_conj() or x.is_neg() or x.numel() == 0:
+    if NAMES[x.dtype] not in dtypes.NATIVE or x.is_conj() or x.is_neg() or x.numel() == 0:
         return None
     # After `x.numpy()`, torch would never again resize the memory of `x`, or let it be donated.
     return np.from_dlpack(x.detach())
@@ -162,7 +162,7 @@ def asarray(x: Any, like: Array) -> Array:
 
 
 def dtype_name(x: Array) -> str:
-    return _NAMES[x.dtype]
+    return NAMES[x.dtype]
 
 
 def nearest_dtype(name: str) -> str:
@@ -172,7 +172,7 @@ def nearest_dtype(name: str) -> str:
 def default_dtype(kind: str) -> str:
     if kind in "bi":
         return dtypes.OF_PYTHON[kind]
-    real = _NAMES[torch.get_default_dtype()]
+    real = NAMES[torch.get_default_dtype()]
     if kind == "f":
         return real
     return "complex128" if real == "float64" else "complex64"
@@ -185,10 +185,10 @@ def quotient_dtype(name: str) -> str:
 def common_dtype(a: Array, b: Array) -> str | None:
     """The name of torch's dtype for a result of two numeric tensors; None if it has none."""
     if a.dtype == b.dtype:
-        return _NAMES[a.dtype]
+        return NAMES[a.dtype]
     if a.ndim == 0:  # If only one is 0-d, let that be `b`.
         a, b = b, a
-    a_name, b_name = _NAMES[a.dtype], _NAMES[b.dtype]
+    a_name, b_name = NAMES[a.dtype], NAMES[b.dtype]
     a_kind, b_kind = dtypes.kind(a_name), dtypes.kind(b_name)
     # Beside a tensor with axes, a 0-d one counts as a Python number does: for its kind alone.
     if a.ndim > 0 and b.ndim == 0 and dtypes.KIND_RANKS[b_kind] <= dtypes.KIND_RANKS[a_kind]:
@@ -198,7 +198,7 @@ def common_dtype(a: Array, b: Array) -> str | None:
     if (lacks_kernels(a) or lacks_kernels(b)) and "f" not in (a_kind, b_kind):
         # torch has no rule for its wider unsigned integers, so they follow NumPy's.
         return dtypes.promote(a_name, b_name)
-    return _NAMES[torch.promote_types(a.dtype, b.dtype)]
+    return NAMES[torch.promote_types(a.dtype, b.dtype)]
 
 
 def joined_dtype(arrays: Sequence[Array]) -> str:
@@ -206,7 +206,7 @@ def joined_dtype(arrays: Sequence[Array]) -> str:
     dtype = arrays[0].dtype
     for x in arrays[1:]:
         dtype = torch.promote_types(dtype, x.dtype)
-    return _NAMES[dtype]
+    return NAMES[dtype]
 
 
 def working_dtype(name: str) -> str:
@@ -331,7 +331,7 @@ def reduce_groups(op: str, x: Array, groups: Array, count: int) -> Array:
     if x.is_floating_point():  # A finite start could equal a result, and share its gradient.
         low, high = -math.inf, math.inf
     else:
-        low, high = dtypes.LIMITS[_NAMES[x.dtype]]
+        low, high = dtypes.LIMITS[NAMES[x.dtype]]
     start = x.new_full(shape, low if op == "max" else high)
     return start.scatter_reduce(0, group_of_each_value, x, f"a{op}")
 
@@ -576,10 +576,11 @@ def uniforms(shape: Any, rng: torch.Generator) -> Array:
     return to_numpy(torch.rand(shape, generator=rng, dtype=torch.float64, device=rng.device))
 
 
-def refuse_compiling() -> None:
-    """From now on, raise if torch.compile traces any function of ours."""
+def refuse_compiling() -> Callable[[], bool]:
+    """Replace `is_compiling` by a function that raises if it is traced, and return that."""
     global is_compiling
     is_compiling = private.is_not_compiling_or_raise
+    return is_compiling
 
 
 def outside_graph(fn: Any, reason: str) -> Any:

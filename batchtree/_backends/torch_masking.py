@@ -97,8 +97,8 @@ def note_guarded(x: Array, markers: tuple[Array, ...]) -> None:
     `markers` say what is padding. The note is on the step of the graph that made `x`, so it is not
     copied or saved with the tensor, and is gone if the tensor is detached or changed in place.
     """
-    if not private.is_compiling() and isinstance(x, torch.Tensor) and x.grad_fn is not None:
-        step: Any = x.grad_fn
+    step: Any = None if private.is_compiling() else getattr(x, "grad_fn", None)
+    if step is not None:
         step.metadata[_GUARDED_FOR] = markers
 
 
@@ -110,12 +110,11 @@ def which_lack_guards(operands: Sequence[Any], markers: tuple[Array, ...]) -> li
         return [isinstance(x, torch.Tensor) and _is_inexact(x) for x in operands]
     if not torch.is_grad_enabled():
         return [False] * len(operands)
-    are_tracked = [isinstance(x, torch.Tensor) and x.requires_grad for x in operands]
-    if not is_eager:
-        return are_tracked
-    return [
-        is_tracked and not _is_noted(x, markers) for x, is_tracked in zip(operands, are_tracked)
-    ]
+    lacks_guard = []
+    for x in operands:
+        is_tracked = isinstance(x, torch.Tensor) and x.requires_grad
+        lacks_guard.append(is_tracked and not (is_eager and _is_noted(x, markers)))
+    return lacks_guard
 
 
 def _is_inexact(x: Array) -> bool:

@@ -6,7 +6,7 @@ An operation that moves values along that axis must set `before` to None.
 
 from typing import Any
 
-from .._backends import rank_of
+from .._backends import is_array, rank_of
 from .flat import Flat, flatten, rebuild
 from .masked import with_flags_to_rank
 from .names import Path
@@ -17,6 +17,8 @@ from .wrappers import Windows, make_windows, marker_of, rewrap
 
 def without_anchors(tree: Tree, rank: int) -> Tree:
     """The tree with no `before` in each Windows whose window axis is among the first `rank`."""
+    if is_array(tree) or not flatten(tree).plan.has_windows:
+        return tree
 
     def visit(node: Any, path: Path) -> Tree:
         values = without_anchors(node.values, rank)
@@ -24,7 +26,7 @@ def without_anchors(tree: Tree, rank: int) -> Tree:
             return make_windows(values, node.valid, None)
         return rewrap(node, values, marker_of(node))
 
-    return map_tree(tree, wrapper=visit) if flatten(tree).plan.has_windows else tree
+    return map_tree(tree, wrapper=visit)
 
 
 def for_rearranging(flat: Flat, rank: int) -> Flat:

@@ -8,6 +8,8 @@ and lengths become -1. Every function passes that on, and the host refuses such 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _backends as backends
 from .._backends import dtypes
 from .._backends.dtypes import Array
@@ -21,7 +23,7 @@ from .offsets import lengths_from_offsets
 from .presence import max_len, packed_capacity, real_in
 from .tracing import refuse_traced
 from .walks import map_tree
-from .wrappers import Ragged, Wrapper, kind_of, marker_of, rewrap
+from .wrappers import LISTS, Ragged, Wrapper, kind_of, marker_of, rewrap
 
 
 class Faults:
@@ -30,7 +32,9 @@ class Faults:
     def __init__(self, *inputs: Tree) -> None:
         self._flags: list[Array] = []
         for tree in inputs:
-            self.add(bad_lists(tree))
+            is_bad = bad_lists(tree)
+            if is_bad is not None:
+                self._flags.append(is_bad)
 
     def add(self, is_bad: Array | None, rank: int | None = None) -> None:
         """Record flags over the result's leading axes. Axes past `rank` are reduced by `any`."""
@@ -51,7 +55,7 @@ def bad_lists(node: Tree, present: Array | None = None, path: Path = ()) -> Arra
 
     Otherwise the result is None, but a Ragged's bad lengths raise if they are on the host.
     """
-    if not (isinstance(node, Wrapper) and kind_of(node).holds_lists):
+    if not isinstance(node, LISTS) or _has_plainly_good_lengths(node):
         return None
     kind, marker = kind_of(node), marker_of(node)
     if not (backends.is_array(marker) and kind.accepts(backends.dtype_name(marker))):
@@ -61,12 +65,25 @@ def bad_lists(node: Tree, present: Array | None = None, path: Path = ()) -> Arra
             return None
         is_bad = _bad_rows(node)
         return is_bad if kind is PACKED else keep_present(is_bad, present)
-    if backends.is_on_accelerator(marker) or backends.is_traced(present):
+    if kind is PACKED or backends.is_on_accelerator(marker):
+        return None
+    if present is not None and backends.is_traced(present):
         return None
     if length_out_of_range(node, backends.host(marker)) is not None:
         # An absent list may have any length, so those lengths are zeroed for the real check.
         check_marker(rewrap(node, node.values, keep_present(marker, present)), path)
     return None
+
+
+def _has_plainly_good_lengths(node: Wrapper) -> bool:
+    """A quick test for the usual Ragged in NumPy, since every function on lists starts with it."""
+    if not isinstance(node, Ragged) or backends.is_compiling():
+        return False
+    lengths = node.lengths
+    if type(lengths) is not np.ndarray or lengths.dtype != np.int64:
+        return False
+    # Read as unsigned, a negative length is huge. So one pass checks both ends of the range.
+    return bool(backends.largest(lengths.view(np.uint64)) <= max_len(node))
 
 
 def _bad_rows(node: Any) -> Array:

@@ -143,6 +143,7 @@ class Flat:
 # AttributeError if the slot is empty, and TypeError for what is not a node.
 _read_cache = vars(Node)["_batchtree_flat"].__get__
 _write_cache = vars(Node)["_batchtree_flat"].__set__
+_PLAN_OF_AN_ARRAY = Plan(raw_flatten(np.zeros(0))[1], [], is_cached=False)
 
 
 def flatten(tree: Tree) -> Flat:
@@ -160,6 +161,8 @@ def flatten(tree: Tree) -> Flat:
             return _read_cache(tree)  # type: ignore[no-any-return]
         except AttributeError:
             pass
+    elif backends.is_array(tree):
+        return Flat([tree], _PLAN_OF_AN_ARRAY)
     leaves, spec = raw_flatten(tree)
     kinds = []
     is_mutable = _collect_kinds(tree, type(leaves[0]) if leaves else None, kinds)

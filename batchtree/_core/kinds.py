@@ -40,9 +40,7 @@ class Kind:
 
     def accepts(self, dtype: str) -> bool:
         """Whether a marker may have this dtype."""
-        if self.holds_lists:
-            return dtypes.kind(dtype) in "iu"
-        return dtypes.kind(dtype) == "b"
+        return dtype == self.marker_dtype or (self.holds_lists and dtypes.kind(dtype) in "iu")
 
     def batch_shape(self, marker: Any, path: Path = ()) -> Shape:
         """The axes that run over a node's rows."""

@@ -186,9 +186,11 @@ def check_markers(tree: Tree, what: str, instead: str, path: Path = ()) -> None:
 
 def leaf_for_markers(tree: Tree) -> Any:
     """The leaf whose library a new marker should share. None, for NumPy, if there is no other."""
-    for leaf in flatten(tree).leaves:
-        if backends.of(leaf) is not backends.NUMPY:
-            return leaf
+    # A tuple keeps no cache, but the nodes in it do.
+    for part in tree if type(tree) is tuple else (tree,):
+        for leaf in flatten(part).leaves:
+            if type(leaf) is not np.ndarray and backends.of(leaf) is not backends.NUMPY:
+                return leaf
     return None
 
 

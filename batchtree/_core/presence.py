@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _backends as backends
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array, Shape
@@ -16,8 +18,9 @@ from .wrappers import Packed, Ragged, Wrapper, kind_of, marker_of
 
 def require_marker_dtype(kind: Kind, marker: Any, path: Path) -> None:
     """This reads no value, so every use of a marker can afford it."""
-    found = backends.dtype_name(marker) if is_leaf(marker) else in_words(marker)
-    if not kind.accepts(found):
+    dtype = backends.dtype_name(marker)
+    if dtype != kind.marker_dtype and not kind.accepts(dtype):
+        found = dtype if is_leaf(marker) else in_words(marker)
         what = f"`{kind.marker_name}`" if kind.holds_lists else f"`{kind.marker_name}` flags"
         raise TypeError(
             f"{show(path)} has {what} of dtype {found}, not {kind.marker_dtype}. Use bt.apply, "
@@ -73,17 +76,21 @@ class Presence:
 
 
 def max_len(node: Ragged) -> int:
-    values = node.values
-    leaves = (values,) if is_leaf(values) else flatten(values).leaves
+    values, lengths = node.values, node.lengths
+    if type(values) is np.ndarray and type(lengths) is np.ndarray:
+        return values.shape[lengths.ndim]  # type: ignore[no-any-return]
+    leaves = (values,) if backends.is_array(values) else flatten(values).leaves
     if len(leaves) > 0:
-        width: int = leaves[0].shape[rank_of(node.lengths)]
+        width: int = leaves[0].shape[rank_of(lengths)]
         return width
-    lengths = concrete(node.lengths, "A Ragged with no leaves", "Give its items a field.")
-    return int(lengths.max(initial=0))
+    host_lengths = concrete(lengths, "A Ragged with no leaves", "Give its items a field.")
+    return int(host_lengths.max(initial=0))
 
 
 def packed_capacity(node: Packed) -> int:
     """The number of values, padding included."""
+    if type(node.values) is np.ndarray:
+        return node.values.shape[0]  # type: ignore[no-any-return]
     shapes = leaf_shapes(node.values)
     if len(shapes) > 0:
         return shapes[0][0]

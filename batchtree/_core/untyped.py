@@ -44,11 +44,11 @@ def is_untyped(node: Any) -> bool:
         return node.values is None
     if _dtype_of_single_numbers(node) != UNTYPED_DTYPE:
         return False
-    if capacity_of(node) == 0:
+    if node.values.shape[-1] == 0:
         return True
     # Padding may have been added to the empty lists. Then only the marker can tell.
     marker = marker_of(node)
-    return not backends.is_traced(marker) and not backends.host(marker).any()
+    return not backends.is_traced(marker) and np.count_nonzero(backends.host(marker)) == 0
 
 
 def takes_any_type(node: Any) -> bool:
@@ -94,9 +94,10 @@ def with_markers_beside(nodes: Sequence[Any], model: Any) -> list[Any]:
 
 def require_known_types(nodes: Sequence[Any], path: Path) -> None:
     """Raise if a tracer hides whether some lists are untyped, and a value depends on that."""
+    if not any([backends.is_traced(marker_of(node)) for node in nodes]):
+        return
     names = [_dtype_of_single_numbers(node) for node in nodes if capacity_of(node) > 0]
-    could_round = UNTYPED_DTYPE in names and ("int64" in names or "uint64" in names)
-    if could_round and any([backends.is_traced(marker_of(node)) for node in nodes]):
+    if UNTYPED_DTYPE in names and ("int64" in names or "uint64" in names):
         raise untraceable(
             f"{show(path)} has lists of float64 and of 64-bit integers. Under tracing it "
             "cannot be seen whether the first are all empty, or the integers would round. "

@@ -47,7 +47,7 @@ def index_wrapper(node: Wrapper, idx: Any) -> Tree:
     """`node[idx]`, for an index that is no path."""
     if isinstance(idx, Wrapper) and has_lists(core.whole_shape(idx)):
         return _index_by_lists(node, idx)
-    if not isinstance(idx, tuple) and len(node.batch_shape) > 0:
+    if not isinstance(idx, tuple) and backends.rank_of(core.marker_of(node)) > 0:
         return select_rows(node, idx)
     return _index_by_parts(node, idx if isinstance(idx, tuple) else (idx,))
 

@@ -151,8 +151,13 @@ def _dense_lists(
     """The values with `fill` in their padding, which goes on `side`, and the mask of the items."""
     core.require_choice("side", side, ("right", "left"))
     faults = Faults(self)  # On JAX, the lists whose traced lengths are bad. They must give NaN.
-    values = faults.spoil(core.fill_absent(self, Fill(fill, self)).values)
+    filler = Fill(fill, self)
     mask = core.present_in(self)
+    if backends.is_array(self.values):  # It needs no walk, and no second mask.
+        values = core.keep_present(self.values, mask, filler.value((), self.values))
+    else:
+        values = core.fill_absent(self, filler).values
+    values = faults.spoil(values)
     width = mask.shape[-1]
     if side == "right" or width == 0:
         return values, mask

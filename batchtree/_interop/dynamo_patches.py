@@ -104,7 +104,7 @@ def _patch_activations() -> None:
 try:
     _patch_operators()
 except (AttributeError, ImportError, KeyError):
-    backends.load("torch").refuse_compiling()
+    backends.refuse_compiling()
 try:
     _patch_tuples()
     _patch_activations()

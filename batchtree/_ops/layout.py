@@ -28,7 +28,7 @@ class Layout:
     def __init__(self, outer: Layout | None, model: Wrapper, marker: Array, axes: Shape) -> None:
         self.outer = outer
         self.model = model
-        self.kind = core.kind_of(model)
+        self.kind = model._batchtree_kind
         self.marker = marker
         self.axes = axes
         self.markers: tuple[Array, ...] = (marker,) if outer is None else (*outer.markers, marker)

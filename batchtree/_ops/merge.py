@@ -33,8 +33,8 @@ def _merged(trees: list[Tree]) -> Tree:
     trees = trees[first:]
     if len(trees) == 1:
         return trees[0]
-    has_packed = any([isinstance(x, Packed) for x in trees])
-    if has_packed and all([_could_be_packed(x) for x in trees]):
+    are_lists = isinstance(trees[0], core.LISTS) and all([_could_be_packed(x) for x in trees])
+    if are_lists and any([isinstance(x, Packed) for x in trees]):
         trees = core.wrappers_as_kind(core.PACKED, trees, ())
 
     # Wrappers with equal markers stay one wrapper, around their merged values.
@@ -47,7 +47,7 @@ def _merged(trees: list[Tree]) -> Tree:
         return core.rewrap(nodes[-1], _merged([x.values for x in nodes]), core.marker_of(nodes[-1]))
 
     # Otherwise each field takes its own wrappers along.
-    containers = [fields_outermost(tree) for tree in trees]
+    containers = [fields_outermost(x) if isinstance(x, Wrapper) else x for x in trees]
     columns: dict[Any, list[Tree]] = {}
     for container in containers:
         for key, child in (core.children_of(container) or {}).items():
@@ -55,7 +55,9 @@ def _merged(trees: list[Tree]) -> Tree:
             is_hole = child is None and isinstance(container, tuple) and key in columns
             if not is_hole:
                 columns.setdefault(key, []).append(child)
-    children = {key: _merged(column) for key, column in columns.items()}
+    children = {}
+    for key, column in columns.items():
+        children[key] = column[0] if len(column) == 1 else _merged(column)
     return core.with_children(core.model_container(containers), children)
 
 

@@ -38,10 +38,11 @@ def alike_operands(trees: Sequence[Tree]) -> tuple[Layout, list[Any], Array | No
             arrays.append(tree)
             continue
         if tree is not first:
-            if not _is_alike(tree, first, layout):
+            marker = core.marker_of(tree)
+            if not _is_alike(tree, marker, first, layout):
                 return None
-            if core.marker_of(tree) is not layout.marker:
-                other_markers.append(core.marker_of(tree))
+            if marker is not layout.marker:
+                other_markers.append(marker)
         arrays.append(tree.values)
     if len(trees) > 2 and not _have_one_item_shape(arrays, len(padded_shape) - len(layout.axes)):
         return None
@@ -59,13 +60,13 @@ def alike_operands(trees: Sequence[Tree]) -> tuple[Layout, list[Any], Array | No
     return layout, arrays, is_bad
 
 
-def _is_alike(node: Wrapper, first: Wrapper, layout: Layout) -> bool:
+def _is_alike(node: Wrapper, marker: Any, first: Wrapper, layout: Layout) -> bool:
     """Whether a wrapper's values pair with those of `first` place by place."""
-    if core.kind_of(node) is not layout.kind or layout.kind is core.WINDOWS:
+    if type(node) is not type(first) or layout.kind is core.WINDOWS:
         return False
-    marker, other = core.marker_of(node), layout.marker
+    other = layout.marker
     if marker is not other:
-        if not (backends.is_array(marker) and backends.of(marker) is backends.of(other)):
+        if type(marker) is not type(other) or not backends.is_array(marker):
             return False
         if marker.dtype != other.dtype or marker.shape != other.shape:
             return False

@@ -51,7 +51,13 @@ from ._pairs import paired_lists
 from ._parts import parts_as_lists
 from ._repeat import repeated_items
 from ._scatter import scattered
-from ._sorting import can_sort_on_host, checked_keys, sort_order, sorted_on_host
+from ._sorting import (
+    can_sort_on_host,
+    checked_keys,
+    sort_order,
+    sorted_on_host,
+    sorted_without_order,
+)
 from ._sums import cumulative_sums, item_positions
 
 __all__ = [
@@ -84,6 +90,8 @@ def _on_any_lists(
     per_list: Sequence[Any] = (),
 ) -> Any:
     """`work(lists, *others, *per_list)`, where `lists` may be optional, or a record of lists."""
+    if isinstance(lists, core.LISTS):
+        return on_present_lists(work, [lists, *others], per_list)
 
     def on_field(field: Any, path: Path) -> Tree:
         return on_present_lists(work, [field, *others], per_list)
@@ -175,7 +183,7 @@ def filter(lists: Any, /, mask: Any) -> Any:
         [[7], [8, 9]]
     """
     lists, mask = as_tree(lists), as_tree(mask)
-    if is_record_of_lists(lists, item_rank_of(mask) or None):
+    if not holds_lists(lists) and is_record_of_lists(lists, item_rank_of(mask) or None):
         return _on_any_lists(_filter, "filter", lists, [mask])
     return on_present_lists(_filter, [lists, mask])
 
@@ -358,6 +366,10 @@ def _sort(lists: Any, by: Any, *, descending: bool) -> Tree:
     if keys is None:
         return faults.spoil(node)
     present = backends.to_library_of(core.present_in(node), keys)
+    if isinstance(node, Ragged):
+        result = sorted_without_order(node, keys, present, descending=descending)
+        if result is not None:
+            return faults.spoil(result)
     try:
         if isinstance(node, Packed) and can_sort_on_host(node, keys, valid):
             return faults.spoil(sorted_on_host(node, keys, present, valid, descending=descending))
@@ -479,6 +491,8 @@ def flatten(lists: _Lists, /) -> _Lists:
 def _flatten(lists: Any) -> Tree:
     node = _checked_lists(lists, "flatten")
     inner, present = unmasked_items(node)
+    if present is None and isinstance(inner, Packed) and core.is_seen_full(node):
+        return _packed.flattened(node, inner, None)
     if present is None:
         present = core.present_in(node)
     if inner is None or may_stand_for_any_lists(node):

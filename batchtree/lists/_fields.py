@@ -15,7 +15,7 @@ def is_record_of_lists(tree: Tree, item_rank: int | None = None) -> bool:
     If `tree` could also be padded values, those have `item_rank` leading axes. Lists with that many
     batch axes are then inside its items, and do not count.
     """
-    if core.children_of(without_flags(tree)) is None:
+    if isinstance(tree, core.LISTS) or core.children_of(without_flags(tree)) is None:
         return False
     for place, marker in core.placed_leaves(tree):
         kind = place.marker_kind

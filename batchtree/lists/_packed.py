@@ -311,9 +311,10 @@ def _traced_first_hits(node: Packed, flags: Array) -> Array:
     return backend.where(first < ends, first, ends) - starts
 
 
-def flattened(node: Packed, inner: Any, present: Array) -> Any:
-    """The `inner` lists that are `present`, end to end within each of the node's lists."""
-    inner = emptied_lists(inner, present)  # An absent list may still have a length.
+def flattened(node: Packed, inner: Any, present: Array | None) -> Any:
+    """The `inner` lists that are `present` (or all), end to end within each of the node's lists."""
+    if present is not None:
+        inner = emptied_lists(inner, present)  # An absent list may still have a length.
     faults = Faults(node, inner)
     inner = as_packed(inner, "flatten", node)
     # The items already lie end to end. Keep only the offsets at which an outer list starts or ends.

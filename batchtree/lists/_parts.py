@@ -42,6 +42,8 @@ def parts_as_lists(given: list[Any], trees: list[Tree], like: Array | None) -> l
 
 def _is_one_item(part: Tree) -> bool:
     """Whether a part is a scalar, or a record of scalars."""
+    if isinstance(part, core.Wrapper):
+        return False
     flat = core.flatten(part)
     are_scalars = [is_scalar(leaf) for leaf in flat.leaves]
     return len(are_scalars) > 0 and all(are_scalars) and not flat.plan.kinds

@@ -6,6 +6,7 @@ for which that order is the right one, with padding and absent keys as the large
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array, Shape
-from .._core import Packed, Path
+from .._core import Packed, Path, Ragged
 from ._arguments import unmasked_items
 from ._packed import items_at, segments_of
 
@@ -46,28 +47,54 @@ def sorted_on_host(
 ) -> Any:
     """A Packed that has no padding, sorted by NumPy, with one call for all lists of a length."""
     lists = segments_of(node)
-    items = backends.as_shared_numpy(keys) if keys is node.values else None
-    if items is not None and lists.suit_gathering(items.size) and _are_ties_alike(items):
-        flip: Any = np.negative if items.dtype.kind == "f" else np.invert
-        is_radix = items.itemsize == 1  # For bytes, the stable sort is the quicker one.
-
-        def sort(rows: Array) -> Array:
-            if descending:
-                return flip(np.sort(flip(rows), stable=is_radix))
-            return np.sort(rows, stable=is_radix)
-
-        values = backends.to_library_of(lists.map(sort, items, items.dtype), keys)
-        return core.rewrap(node, values, node.offsets)
+    items = _as_own_keys(node, keys)
+    if items is not None and lists.suit_gathering(items.size):
+        values = lists.map(partial(_sorted_rows, descending=descending), items, items.dtype)
+        return core.rewrap(node, backends.to_library_of(values, keys), node.offsets)
     keys, present = backends.host(keys), backends.host(present)
     order = sort_order(keys, present, valid, descending=descending, argsort=lists.argsort)
     return core.rewrap(node, items_at(node.values, order), node.offsets)
 
 
-def _are_ties_alike(items: Array) -> bool:
-    """Whether equal items cannot be told apart, as -0.0 and 0.0 can. Any sort is then stable."""
+def sorted_without_order(node: Ragged, keys: Array, present: Array, *, descending: bool) -> Any:
+    """A Ragged of plain numbers, sorted by NumPy; None if the items must move by an order."""
+    items = _as_own_keys(node, keys)
+    if items is None or not backends.is_in_host_memory(present):
+        return None
+    present = backends.host(present)
+    last = math.nan  # What the padding gets, so that it stays behind the items.
+    if items.dtype.kind != "f":
+        lowest, highest = dtypes.LIMITS[backends.dtype_name(items)]
+        last = lowest if descending else highest
+    values = _sorted_rows(core.keep_present(items, present, last), descending=descending)
+    values = core.keep_present(values, present)
+    return core.rewrap(node, backends.to_library_of(values, keys), node.lengths)
+
+
+def _as_own_keys(node: Any, keys: Array) -> Array | None:
+    """The items in NumPy, if they are the keys and can be sorted as they are; else None.
+
+    That is several times quicker than finding their order. It is stable only if equal items cannot
+    be told apart, as -0.0 and 0.0 can.
+    """
+    items = backends.as_shared_numpy(keys) if keys is node.values else None
+    if items is None or not items.dtype.isnative:
+        return None
     if items.dtype.char in "fd":
-        return not np.signbit(items[items == 0]).any()
-    return items.dtype.kind in "iu"
+        negative_zero = np.array(-0.0, items.dtype).view(f"i{items.itemsize}")
+        return None if (items.view(negative_zero.dtype) == negative_zero).any() else items
+    return items if items.dtype.kind in "iu" else None
+
+
+def _sorted_rows(rows: Array, *, descending: bool) -> Array:
+    """NumPy's numbers in order along the last axis, with NaN last."""
+    is_radix = rows.itemsize == 1  # For bytes, the stable sort is the quicker one.
+    if not descending:
+        return np.sort(rows, stable=is_radix)
+    flip: Any = np.negative if rows.dtype.kind == "f" else np.invert
+    flipped = flip(rows)
+    flipped.sort(stable=is_radix)
+    return flip(flipped, out=flipped)
 
 
 def sort_order(
