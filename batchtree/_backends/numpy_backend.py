@@ -24,7 +24,7 @@ _MAX_DENSE_TABLE_WIDTH = 2**8
 _HUGE_MASK = 2**20
 #: A float32 sum of at most this many terms is accurate enough, even if they are added one by one.
 SHORT_SUM = 2**8
-#: Up to this many values, `argmin` is much quicker than `min`.
+#: Up to this many values, a call's fixed cost counts most: `argmin` is then quicker than `min`.
 _FEW_VALUES = 2**10
 #: `argsort` takes its fast path for at least this many keys, in lists no wider than this.
 _MIN_FAST_SORT_SIZE = 2**11
@@ -313,7 +313,9 @@ def _as_sortable_int32(x: Array) -> Array:
 
 
 def clip(x: Array, low: int, high: int) -> Array:
-    return np.minimum(np.maximum(x, low), high)  # Much quicker than np.clip on a small array.
+    if x.size > _FEW_VALUES:
+        return x.clip(low, high)
+    return np.minimum(np.maximum(x, low), high)  # Much quicker than `clip` on a small array.
 
 
 def true_first(mask: Array) -> Array:

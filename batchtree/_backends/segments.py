@@ -31,8 +31,11 @@ class Segments:
     def __init__(self, offsets: Array) -> None:
         self.offsets = offsets
         self.starts = offsets[:-1]
-        self.lengths = offsets[1:] - self.starts
         self.item_count = int(offsets[-1])
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.starts
 
     def blocks(self, x: Array) -> Iterator[tuple["Segments", slice, slice]]:
         """The lists in runs that suit the cache, each with the lists and the items it covers."""
@@ -42,7 +45,7 @@ class Segments:
         step = max(_BLOCK_SIZE * len(x) // x.size, 1)
         cuts = self.offsets.searchsorted(np.arange(0, self.item_count, step))
         cuts = cuts[self.offsets[cuts] < self.item_count]  # No run is of empty lists alone.
-        rows = np.unique(np.append(cuts, len(self.lengths))).tolist()
+        rows = np.unique(np.append(cuts, len(self.starts))).tolist()
         for first, stop in pairwise(rows):
             offsets = self.offsets[first : stop + 1]
             yield Segments(offsets - offsets[0]), slice(first, stop), slice(offsets[0], offsets[-1])
@@ -53,7 +56,7 @@ class Segments:
         The extreme of an empty list is 0. `reduceat` adds in pairs, so a long sum does not drift.
         """
         ufunc = numpy_backend.UFUNCS[op]
-        out = np.empty((len(self.lengths), *x.shape[1:]), x.dtype.newbyteorder("="))
+        out = np.empty((len(self.starts), *x.shape[1:]), x.dtype.newbyteorder("="))
         if math.prod(x.shape[1:]) >= _WIDE_ITEM and self.suit_gathering(x.size // _WIDE_ITEM):
             x = np.ascontiguousarray(x)
             for length, rows in self.by_length:
@@ -67,11 +70,11 @@ class Segments:
 
     @cached_property
     def empty_rows(self) -> Array:
-        return (self.lengths == 0).nonzero()[0]
+        return (self.offsets[1:] == self.starts).nonzero()[0]
 
     def list_numbers(self) -> Array:
         """The number of each item's list."""
-        return np.arange(len(self.lengths)).repeat(self.lengths)
+        return np.arange(len(self.starts)).repeat(self.lengths)
 
     def positions(self) -> Array:
         """Each item's position in its list."""

@@ -224,4 +224,8 @@ def fault_in_offsets(node: Wrapper, host_marker: Array) -> str | None:
         return None
     if host_marker[0] != 0:
         return f"`offsets` starts at {host_marker[0]}, not at 0"
-    return fault_between_offsets(host_marker[:-1], host_marker[1:], packed_capacity(node))
+    starts, stops, capacity = host_marker[:-1], host_marker[1:], packed_capacity(node)
+    # If they never fall, the last is the largest.
+    if host_marker[-1] <= capacity and np.count_nonzero(stops < starts) == 0:
+        return None
+    return fault_between_offsets(starts, stops, capacity)

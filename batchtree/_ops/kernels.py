@@ -280,7 +280,7 @@ def _on_numpy_lists(
         return kernel(leaf, dtype, None, over)
     results = []
     for lists, rows, items in over.lists.blocks(leaf):
-        block = WholeLists(over.axes, lists, over.counts[rows])
+        block = WholeLists(over.axes, lists, None if present is None else over.counts[rows])
         block_present = None if present is None else present[items]
         results.append(kernel(leaf[items], dtype, block_present, block, **options))
     return np.concatenate(results)

@@ -494,14 +494,14 @@ class _Reducer:
         replaces_infinity = op == "logsumexp" and self.empties.fill.covers(path)
         if are_all_found or (op in _DEFINED_IF_EMPTY and not replaces_infinity):
             return result
-        if is_counted and np.count_nonzero(over.counts) == over.counts.size:
+        if is_counted and np.count_nonzero(over.found) == over.found.size:
             return self.empties.unfilled_leaf(result, path)
         return self.empties.filled_leaf(result, self._found(over, present), scope.required, path)
 
     def _found(self, over: ReducedAxes, present: Array) -> Array:
         """Which results have an item. A list's fields get one array, so it is checked once."""
         if isinstance(over, CountedAxes):
-            return np.asarray(over.counts > 0)
+            return over.found
         last_over, last_present, found = self._last_found
         if over is not last_over or present is not last_present:
             found = over.any(present)
@@ -569,7 +569,7 @@ def _counted_packed(node: Packed, path: Path, axes: Axes) -> _Scope | None:
         counts = np.asarray(offsets[-1]) if valid is None else backends.host(valid)
         return _Scope(CountedAxes(value_axes, 1, counts), valid, None, values)
     lists = Segments(offsets)
-    counts = lists.lengths if valid is None else lists.count_true(backends.host(valid))
+    counts = None if valid is None else lists.count_true(backends.host(valid))
     return _Scope(WholeLists(value_axes, lists, counts), valid, None, values)
 
 

@@ -156,7 +156,12 @@ class CountedAxes(ReducedAxes):
     @cached_property
     def counts(self) -> Array:
         """How many items go into each result, as int64 on the host."""
-        return self.row_counts if self.has_groups else counts_over(self.row_counts, self.axes)
+        return counts_over(self.row_counts, self.axes)
+
+    @cached_property
+    def found(self) -> Array:
+        """Which results have an item, as flags on the host."""
+        return np.asarray(self.counts > 0)
 
     def count(self, present: Array | None, items: Array) -> Array:
         """The count as a NumPy array."""
@@ -179,9 +184,19 @@ class WholeLists(CountedAxes):
         self.axes = axes
         self.lists = lists
         self.has_groups = self.is_sorted = True
-        self.group_count = len(lists.lengths)
+        self.group_count = len(lists.starts)
         self.wrapped_rank = 1
-        self.row_counts = lists.lengths if counts is None else counts
+        self._present_counts = counts
+
+    @cached_property
+    def counts(self) -> Array:
+        return self.lists.lengths if self._present_counts is None else self._present_counts
+
+    @cached_property
+    def found(self) -> Array:
+        if self._present_counts is None:  # This spares the lengths, which are eight times as large.
+            return self.lists.offsets[1:] > self.lists.starts
+        return self._present_counts > 0
 
     @cached_property
     def groups(self) -> Array:
@@ -222,7 +237,7 @@ class WholeLists(CountedAxes):
         """For flags of which each list has one at least, unless it has no present item."""
         if not isinstance(flags, np.ndarray) or flags.ndim > 1:
             return super().first_in_list(flags)
-        starts, is_filled = self.lists.starts, self.counts > 0
+        starts, is_filled = self.lists.starts, self.found
         if np.count_nonzero(flags) > np.count_nonzero(is_filled):
             return self.lists.first_true(flags)
         first = starts.copy()

@@ -141,6 +141,8 @@ def as_flags(mask: Tree, function: str, faults: Faults, present: Array | None = 
     """
     if isinstance(mask, core.LISTS):
         flags, present = unmasked_items(mask)
+        if _are_bools_with_no_padding(mask):
+            return backends.to_library_of(flags, mask.offsets)
         if present is None:
             present = core.present_in(mask)
         if flags is None:  # An untyped Masked: every flag is absent.
@@ -166,6 +168,12 @@ def as_flags(mask: Tree, function: str, faults: Faults, present: Array | None = 
     if backends.is_traced(flags):
         return flags & backends.to_library_of(present, flags)
     return backends.to_library_of(flags, present) & present
+
+
+def _are_bools_with_no_padding(mask: Any) -> bool:
+    flags = mask.values
+    is_one_axis = backends.is_array(flags) and flags.ndim == 1 and not backends.is_traced(flags)
+    return is_one_axis and backends.dtype_name(flags) == "bool" and core.is_seen_full(mask)
 
 
 def _require_zeros_and_ones(flags: Array, present: Array | None, faults: Faults) -> None:
