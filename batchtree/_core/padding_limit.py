@@ -17,7 +17,9 @@ from .markers import leaf_for_markers
 from .masks import keep_present
 from .names import Path, show
 from .node import Tree
-from .presence import Presence, require_marker_dtype
+from .presence import Presence, capacity_of, require_marker_dtype
+from .structure import children_of
+from .wrappers import LISTS, Packed, Wrapper, marker_of
 
 # A result is refused if it is larger than this, and less than this share of it is data.
 _MAX_PADDED_BYTES = 2 * 2**30
@@ -30,20 +32,41 @@ WidthFor = Callable[[Path, tuple[Path, ...], int], int | None]
 
 def check_fitting(tree: Tree, width_for: WidthFor, path: Path, fix: str) -> None:
     """Apply the limit before a tree's lists are padded to widths that follow from their lengths."""
+    # Reading the lengths costs time, and on a GPU a wait. The worst case for these shapes, with no
+    # data at all, is mostly within the limit already.
+    if backends.is_compiling() or _most_bytes(tree, width_for, (), ()) <= _MAX_PADDED_BYTES:
+        return
     flat = flatten(tree)
     if not flat.plan.kinds or any([backends.is_traced(leaf) for leaf in flat.leaves]):
         return
-    # Reading the lengths costs time, and on a GPU a wait. The worst case for these shapes, with no
-    # data at all, is mostly within the limit already.
-    if is_wasteful(sum(_fitted_sizes(flat, width_for, reads_lengths=False)), data_bytes=0):
-        sizes = _fitted_sizes(flat, width_for, reads_lengths=True)
-        largest = places_of(flat)[sizes.index(max(sizes))]
-        data_bytes = sum(map(byte_size, flat.leaves))
-        check_padding(sum(sizes), data_bytes, (*path, *largest.path), fix)
+    sizes = _fitted_sizes(flat, width_for)
+    largest = places_of(flat)[sizes.index(max(sizes))]
+    data_bytes = sum(map(byte_size, flat.leaves))
+    check_padding(sum(sizes), data_bytes, (*path, *largest.path), fix)
 
 
-def _fitted_sizes(flat: Flat, width_for: WidthFor, *, reads_lengths: bool) -> list[int]:
-    """Each leaf's bytes once it is padded. Without the lengths, the most that they could be."""
+def _most_bytes(tree: Tree, width_for: WidthFor, path: Path, outer: tuple[Path, ...]) -> float:
+    """The tree's bytes once it is padded, if its longest lists took up all their capacity."""
+    if backends.is_array(tree):
+        return 0 if backends.is_traced(tree) else tree.dtype.itemsize * math.prod(tree.shape)
+    if not isinstance(tree, Wrapper):
+        children = (children_of(tree) or {}).items()
+        return sum([_most_bytes(child, width_for, (*path, key), outer) for key, child in children])
+    marker_bytes = _most_bytes(marker_of(tree), width_for, path, outer)
+    if not isinstance(tree, LISTS):
+        return marker_bytes + _most_bytes(tree.values, width_for, path, outer)
+    value_bytes = _most_bytes(tree.values, width_for, path, (*outer, path))
+    capacity = capacity_of(tree) if value_bytes > 0 else 0
+    width = width_for(path, outer, capacity) if capacity > 0 else None
+    if width is None:
+        return marker_bytes + value_bytes
+    # Each list of a Packed could become as wide as all of them together.
+    copies = math.prod(shape_of(tree.offsets)) if isinstance(tree, Packed) else 1
+    return marker_bytes + value_bytes * copies * width / capacity
+
+
+def _fitted_sizes(flat: Flat, width_for: WidthFor) -> list[int]:
+    """Each leaf's bytes once it is padded."""
     places, leaves = places_of(flat), flat.leaves
     presence = Presence(places, leaves)
     list_markers = {
@@ -59,10 +82,8 @@ def _fitted_sizes(flat: Flat, width_for: WidthFor, *, reads_lengths: bool) -> li
             continue
         require_marker_dtype(kind, leaves[j], place.path)
         item_axes = _batch_shape(flat, j - 1)[: kind.padded_rank(leaves[j])]
-        longest = item_axes[-1]
-        if reads_lengths:
-            lengths = keep_present(kind.counts(leaves[j]), presence.of(j))
-            longest = min(longest, backends.largest(backends.host(lengths)))
+        lengths = keep_present(kind.counts(leaves[j]), presence.of(j))
+        longest = min(item_axes[-1], backends.largest(backends.host(lengths)))
         outer_paths = tuple([places[k].path for k in place.markers_above if k in list_markers])
         width = width_for(place.path, outer_paths, longest)
         if width is not None and math.prod(item_axes) > 0:

@@ -38,6 +38,7 @@ class Selection:
         self.traced_mask: Array | None = None
         self._parts_by_device: dict[Any, tuple[Any, ...]] = {}
         self._idx = idx
+        self._has_traced_positions = False
 
         first_leaf = flat.leaves[0] if flat.leaves else None
         if is_device_mask:
@@ -98,6 +99,7 @@ class Selection:
                 raise traced_mask_error()
         elif backends.is_traced(part):
             self.parts.append(traced_positions(part, self._sizes[axis]))
+            self._has_traced_positions = True
         else:
             self.parts.append(checked_positions(part, axis, self._sizes[axis]))
 
@@ -151,7 +153,7 @@ class Selection:
         if isinstance(self._idx, list) and all([type(i) is int for i in self._idx]):
             return len({i % self._sizes[0] for i in self._idx}) < len(self._idx)
         arrays = [part for part in self.parts if backends.is_array(part)]
-        if self.mask is not None or not arrays or any([backends.is_traced(x) for x in arrays]):
+        if self.mask is not None or not arrays or self._has_traced_positions:
             return False
         row_numbers = arrays[0]
         if len(arrays) > 1:
@@ -165,6 +167,8 @@ class Selection:
         torch raises `message` when the graph runs. JAX cannot raise, so those positions are moved
         out of range in `parts`, which drops their writes.
         """
+        if not self._has_traced_positions:
+            return
         axis_parts = [part for part in self.parts if part is not None]
         arrays = [(x, size) for x, size in zip(axis_parts, self._sizes) if backends.is_array(x)]
         traced = [x for x, _ in arrays if backends.of(x).is_traced(x)]

@@ -142,7 +142,7 @@ def as_flags(mask: Tree, function: str, faults: Faults, present: Array | None = 
     if isinstance(mask, core.LISTS):
         flags, present = unmasked_items(mask)
         if _are_bools_with_no_padding(mask):
-            return backends.to_library_of(flags, mask.offsets)
+            return backends.to_library_of(flags, core.marker_of(mask))
         if present is None:
             present = core.present_in(mask)
         if flags is None:  # An untyped Masked: every flag is absent.

@@ -108,24 +108,29 @@ class Timeline(NamedTuple):
 
     def shifted(self, rows: Array, offsets: Array) -> tuple[Array, Array]:
         """The rows that many steps later, and whether each is held and in the same episode."""
-        times = self.times_of(rows) + offsets
-        is_held = (times >= 0) & (times < self.length)
-        targets = (rows + offsets * is_held * self.settings.stride) % self.settings.capacity
+        times = self.times_of(rows)
+        is_held = (offsets >= -times) & (offsets < self.length - times)
+        targets = self._rows_after(rows, offsets)
         numbers = self.episodes.numbers
         return targets, is_held & (numbers[targets] == numbers[rows])
+
+    def _rows_after(self, rows: Array, steps: Array) -> Array:
+        return (rows + steps * self.settings.stride) % self.settings.capacity
 
     def windows(self, anchors: Array, before: int, after: int) -> tuple[Array, Array]:
         """The rows of each anchor's window, and which of its places are valid.
 
         A place outside the anchor's episode is not valid, and repeats the nearest row that is.
         """
+        backend = backends.of(anchors)
         anchors = anchors[:, None]
-        offsets = backends.of(anchors).arange(before + 1 + after, anchors) - before
-        _, valid = self.shifted(anchors, offsets)
-        first = -valid[:, :before].sum(1, keepdims=True)
-        last = valid[:, before + 1 :].sum(1, keepdims=True)
-        offsets = offsets.clip(first, last)
-        return (anchors + offsets * self.settings.stride) % self.settings.capacity, valid
+        offsets = backend.arange(before + 1 + after, anchors) - before
+        rows, valid = self.shifted(anchors, offsets)
+        nearest = self._rows_after(anchors, valid[:, before + 1 :].sum(1, keepdims=True))
+        if before > 0:
+            first_rows = self._rows_after(anchors, -valid[:, :before].sum(1, keepdims=True))
+            nearest = backend.where(offsets < 0, first_rows, nearest)
+        return backend.where(valid, rows, nearest), valid
 
     def anchors(self, before: int, after: int) -> Anchors:
         """The anchors for windows with these sides, of which at least one is not 0."""

@@ -216,24 +216,21 @@ class HostRing(Ring):
         size = self.size
         oldest_id = self.written - size
         before, after = sides or (0, 0)
-        anchors = None
-        if sides is not None:
-            timeline = self.timeline()
-            anchors = timeline.anchors(before, after) if before or after else None
-        anchor_count = size if anchors is None else anchors.total()
-        if anchor_count == 0:
+        timeline: Any = None if sides is None else self.timeline()
+        if size == 0:
             raise nothing_to_draw(settings, size, before, after)
         if self.levels:
             self._weigh_new_rows()
-            gap = None if anchors is None else gap_around(anchors, capacity)
+            gap = gap_around(timeline.anchors(before, after), capacity) if before or after else None
             rows, has_any = draw_rows(self.levels, draw_uniforms(rng, (len(self.levels), n)), gap)
             if not has_any:
                 raise nothing_to_draw(settings, size, before, after)
             ids = (rows - oldest_id) % capacity + oldest_id
         else:
-            indices = (draw_uniforms(rng, n) * anchor_count).astype(np.int64)
-            if anchors is not None:
-                indices = (anchors.rows_at(indices, capacity) - oldest_id) % capacity
+            if before or after:
+                indices = _draw_anchors(timeline, n, rng, before, after)
+            else:
+                indices = (draw_uniforms(rng, n) * size).astype(np.int64)
             ids = indices + oldest_id
             rows = ids % capacity
         if settings.prioritized and n > 0:
@@ -356,6 +353,30 @@ class HostRing(Ring):
             if tensors is not None:
                 return tensors
         return [backends.to_library_of(x, like) if is_numeric(x) else x for x in arrays]
+
+
+def _draw_anchors(timeline: Timeline, n: int, rng: Any, before: int, after: int) -> Array:
+    """`n` anchors, all equally likely, as positions among the held rows from the oldest on.
+
+    It takes time to find the anchors near the two ends of the data, and in a large ring a draw
+    seldom falls there. So any row is drawn at first, and one that is no anchor is drawn again.
+    """
+    settings = timeline.settings
+    size = timeline.length * settings.stride
+    first_uniforms, second_uniforms = draw_uniforms(rng, (2, n))
+    indices = (first_uniforms * size).astype(np.int64)
+    inner_start, inner_stop = before * settings.stride, size - after * settings.stride
+    if inner_start <= backends.smallest(indices) and backends.largest(indices) < inner_stop:
+        return indices
+    anchors = timeline.anchors(before, after)
+    count = anchors.total()
+    if count == 0:
+        raise nothing_to_draw(settings, size, before, after)
+    rows = (indices + timeline.oldest) % settings.capacity
+    is_inner = (rows - anchors.first) % settings.capacity < anchors.count
+    is_anchor = is_inner | np.isin(rows, anchors.edge_rows[anchors.is_edge_anchor])
+    redrawn = anchors.rows_at((second_uniforms * count).astype(np.int64), settings.capacity)
+    return (np.where(is_anchor, rows, redrawn) - timeline.oldest) % settings.capacity
 
 
 def _importance_weights(priorities: Array, beta: Any) -> Array:
