@@ -67,7 +67,7 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
     if not shape:
         fix = "Join records with bt.stack, or hold one value for all rows in bt.Static."
         if place.marker_kind is not None and place.marker_kind.holds_lists:
-            fix = "Get the items of one list with bt.unpad, or join records with bt.stack."
+            fix = "Get the items of one list with `.tolist()` or bt.unpad, or bt.stack the records."
         raise TypeError(f"This is one record, with no rows: {name_place(place)} is 0-d. {fix}")
     if not place.has_rows:
         raise error(
@@ -75,9 +75,13 @@ def require_rank(flat: Flat, rank: int, error: type[Exception] = ValueError) -> 
             "not padded. Pad them with bt.repad."
         )
     if place.marker_kind is not None:
+        fix = "Its other axes are not batch axes: work on its `.values`, or on `.dense()`."
+        if error is IndexError and place.path:
+            fix = "To index its other axes, read that field first, as in batch.field[:, 1:]."
+        elif error is IndexError and place.marker_kind.holds_lists:
+            fix = "To filter each list by a padded mask, use bt.lists.filter."
         raise error(
-            f"This needs {rank} batch axes, but {name_place(place)} has batch shape {shape}. "
-            "Its other axes are not batch axes: work on its `.values`, or on `.dense()`."
+            f"This needs {rank} batch axes, but {name_place(place)} has batch shape {shape}. {fix}"
         )
     raise error(
         f"This needs {rank} axes, but {name_place(place)} has shape {shape}. Use fewer axes, or "

@@ -97,6 +97,8 @@ def _hint_for_array_method(node: Wrapper, name: str) -> str:
         return ""
     if name in ("view", "reshape", "flatten", "transpose", "permute"):
         return " Losses take lists as they are. For all the items as one array, use bt.pack."
+    if name == "sort" and isinstance(node, core.LISTS):
+        return " To sort each list, use bt.lists.sort."
     if backends.of(values) is backends.TORCH and any([name in row.torch.split() for row in ROWS]):
         return f" Call torch.{name} on it."
     return f" {HOW_TO_GO_ON}"

@@ -44,7 +44,7 @@ class Difference:
 
 
 def equal(a: Any, b: Any, /) -> bool:
-    """Whether two trees have the same fields, shapes and values. The same as `a == b`.
+    """Whether two trees have the same fields, shapes and values. For Batches, it is `a == b`.
 
     Libraries and dtypes do not count, nor do the width and the contents of padding. NaN equals NaN.
 
