@@ -21,11 +21,12 @@ from ._ops.discounted_sum import discounted_sum
 from ._ops.fields import drop, is_empty, is_numeric, partition, select
 from ._ops.fill import fill
 from ._ops.group import bucket, group
+from ._ops.isnull import isnull
 from ._ops.join import cat, stack
 from ._ops.merge import merge
 from ._ops.n_step import n_step
 from ._ops.pad import pack, pad, unpack, unpad
-from ._ops.reduce import isnull, reduce
+from ._ops.reduce import reduce
 from ._ops.repad import repad, to_packed
 from ._ops.reshape import reshape, swapaxes
 from ._ops.segment import segment

@@ -71,9 +71,8 @@ def _index_by_parts(node: Wrapper, idx: tuple[Any, ...]) -> Tree:
     parts = _spelled_out([as_index_part(part, first_leaf) for part in idx], node, has_arrays)
     batch_rank = len(node.batch_shape)
     batch_parts, later_parts = _split(parts, batch_rank)
-    if _count_axes(parts) <= batch_rank and not _adds_item_axes(
-        node, idx, batch_parts, later_parts
-    ):
+    reaches_items = _count_axes(parts) > batch_rank
+    if not (reaches_items or _adds_item_axes(node, idx, batch_parts, later_parts)):
         return select_rows(node, tuple(parts))
 
     is_across = _count_axes(batch_parts) > batch_rank  # A mask covers the batch axes and more.

@@ -12,7 +12,8 @@ from .. import _backends as backends
 from .. import _core as core
 from .._core import Node, RegisteredClass, Static
 from ..replay._buffer import JaxBuffer, handle_on, ring_of
-from ..replay._jax_ring import JaxRing, Memory
+from ..replay._jax_memory import Memory
+from ..replay._jax_ring import JaxRing
 
 
 def _data_of(tree: Any) -> dict[str, Any]:

@@ -249,11 +249,8 @@ def _fitted_to_lists(tree: Tree, lists: Layout, path: Path) -> Tree:
             lambda x: core.row_for_each_item(x, offsets, capacity, path), tree, path
         )
     is_one_list = list_axis == 0 and core.is_leaf(tree) and not backends.is_traced(lists.marker)
-    if (
-        is_one_list
-        and tree.shape[0] not in (1, lists.axes[0])
-        and tree.shape[0] == int(lists.marker)
-    ):
+    needs_padding = is_one_list and tree.shape[0] not in (1, lists.axes[0])
+    if needs_padding and tree.shape[0] == int(lists.marker):
         return core.resize_leaf(tree, 0, lists.axes[0])  # It is as long as the list itself.
     for shape in core.shapes_of(core.flatten(tree)):
         if shape[list_axis] != 1 and shape[list_axis] != lists.axes[list_axis]:
@@ -310,9 +307,8 @@ def _paired_flags(nodes: list[Any], axes: Shape, outer: Layout | None, path: Pat
     if isinstance(model, Windows):
         anchors = [(core.before_of(node), shape_of(node.valid)[-1:]) for node in nodes]
         is_window_axis_last = all([rank_of(node.valid) == rank for node in nodes])
-        if not is_window_axis_last or any(
-            [x != (anchors[0][0], axes[:rank][-1:]) for x in anchors]
-        ):
+        result_anchor = (anchors[0][0], axes[:rank][-1:])
+        if not is_window_axis_last or any([anchor != result_anchor for anchor in anchors]):
             model = core.make_windows(None, valid, None)
     return Layout(outer, model, valid, axes[:rank])
 

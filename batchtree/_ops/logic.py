@@ -31,9 +31,8 @@ def map_logic(symbol: str, kernel: Kernel, trees: list[Tree]) -> Tree:
         if not any(are_coded):
             return kernel(arrays, layout, path)
         code = arrays[are_coded.index(True)]
-        if not all(
-            [is_coded or backends.dtype_name(x) == "bool" for x, is_coded in zip(arrays, are_coded)]
-        ):
+        plain_arrays = [x for x, is_coded in zip(arrays, are_coded) if not is_coded]
+        if any([backends.dtype_name(x) != "bool" for x in plain_arrays]):
             # Beside integers the operator works on bits, none of which an unknown would leave sure.
             flags = [x == _TRUE if is_coded else x for x, is_coded in zip(arrays, are_coded)]
             values = kernel(flags, layout, path)

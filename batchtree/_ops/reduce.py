@@ -1,22 +1,14 @@
-"""`reduce`, which skips what is absent, and `isnull`, which finds the rows that have any of that.
+"""`reduce`, which skips what is absent.
 
 `reduce` walks down the tree, and carries a `_Scope`: the axes to reduce, and which values count. A
 wrapper none of whose axes is reduced stays in the result. Any other becomes a mask in the scope. At
 each leaf a function of `kernels` does the work, and `Empties` sees to the results that had no item
 to come from.
 
-Three masks have names of their own:
-
-    present    Over the values: those that count.
-    found      Over the results: those that a present value has gone into.
-    required   Over the results: those that must be found. A list that is itself absent, or padding,
-               may well be empty.
-
-None for `present` or `required` stands for all.
+`present` is a mask of the values that count, or None for all. `empties` explains the masks `found`
+and `required`.
 """
 
-import math
-from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -26,8 +18,9 @@ from .. import _core as core
 from .._backends import dtypes, shape_of
 from .._backends.dtypes import Array
 from .._backends.segments import Segments
-from .._core import Fill, Masked, Packed, Path, Presence, Tree, Wrapper
+from .._core import Masked, Packed, Path, Tree, Wrapper
 from .coerce import as_tree
+from .empties import Empties, zero_values
 from .index import select_rows
 from .kernels import end_item, mask_over_axes, run_kernel
 from .on_disk import OnDisk
@@ -165,140 +158,6 @@ def _checked_axes(axis: Any, op: str) -> Axes:
     return tuple(sorted(axes))
 
 
-class Empties:
-    """The `empty` argument: what a result holds where there was no item to make it from.
-
-    Args:
-        empty: None, a scalar, `{path: scalar}` or "mask".
-        tree: The input, which those paths lead into.
-        op: The reduction, for errors; None if items are picked by position, as in `lists.take`.
-        offsets: If the results are the items of a Packed, its offsets, on the host.
-    """
-
-    def __init__(self, empty: Any, tree: Tree, op: str | None, offsets: Array = None) -> None:
-        #: Whether such a result is absent. It then holds zeros, and nothing raises.
-        self.masks = isinstance(empty, str) and empty == "mask"
-        if self.masks:
-            empty = None
-        # A Fill gives a scalar only to fields of its sort, such as numbers. But if there is only
-        # one field, the scalar is surely meant for that.
-        is_scalar = empty is not None and not isinstance(empty, Mapping)
-        if is_scalar and core.is_leaf(core.inside_wrappers(tree)):
-            empty = {(): empty}
-        self.fill = Fill(empty, tree)
-        self.op = op
-        self.offsets = offsets
-        # The last masks to pass `check`. The fields of a list share theirs, so a GPU is read once.
-        self._passed_found: Any = None
-        self._passed_required: Any = None
-
-    def check(self, found: Array, required: Array | None, path: Path, like: Any) -> bool:
-        """Raise if a `required` result was not `found`, and `empty` has no value for `path`.
-
-        Returns False, with nothing checked, if a mask or the field's array `like` is traced.
-        """
-        if self.masks:
-            return True
-        if backends.is_traced(found) or backends.is_traced(like) or backends.is_traced(required):
-            return False
-        has_passed = found is self._passed_found and required is self._passed_required
-        if has_passed or self.fill.covers(path):
-            return True
-        is_lacking = np.asarray(core.keep_present(~backends.host(found), required))
-        if is_lacking.any():
-            raise self._no_item_error(np.argwhere(is_lacking)[0].tolist(), path)
-        self._passed_found, self._passed_required = found, required
-        return True
-
-    def _no_item_error(self, index: list[int], path: Path) -> ValueError:
-        """The error for the result at `index`."""
-        if self.offsets is not None:  # Name the list, and the position in it.
-            row = int(self.offsets.searchsorted(index[0], "right")) - 1
-            index = [row, index[0] - int(self.offsets[row])]
-        in_row = ""
-        if len(index) == 1:
-            in_row = f" in row {index[0]}"
-        elif len(index) > 1:
-            in_row = f" in row {tuple(index)}"
-        return ValueError(self._message(path, in_row))
-
-    def _message(self, path: Path, in_row: str = "") -> str:
-        if self.op is None:
-            what = f"no item at the position asked for{in_row}"
-        else:
-            what = f"an empty list (or only absent items){in_row}, which has no {self.op}"
-        function = "bt.lists.take" if self.op is None else "bt.reduce"
-        return (
-            f"{core.show(path)} has {what}. Say what that should give with `empty=`, in {function}."
-        )
-
-    def checked(self, result: Tree, found: Array, required: Array | None, path: Path) -> Tree:
-        """`result` after a `check` that traces too: torch raises as it runs, and JAX spoils it."""
-        like = core.flatten(result).leaves[-1]  # The array itself, or the marker of a wrapper.
-        if self.check(found, required, path, like) or self.fill.covers(path):
-            return result
-        is_lacking = core.keep_present(~backends.to_library_of(found, like), required)
-        return core.spoiled(result, core.refuse_traced(is_lacking, self._message(path)))
-
-    def masked(self, result: Tree, found: Array) -> Tree:
-        """`result` as a Masked, which is absent where nothing was `found`."""
-        found = backends.to_library_of(found, core.leaf_for_markers((result, found)))
-        return core.collapse_masked(core.make_masked(result, found))
-
-    def filled_leaf(self, result: Any, found: Array, required: Array | None, path: Path) -> Array:
-        """`result` after a `check`, with the value of `empty` where nothing was `found`.
-
-        With no such value it gets zeros there. Traced floats get NaN, in place of the check.
-        """
-        result = backends.as_array(result)
-        is_checked = self.check(found, required, path, result)
-        if self.fill.covers(path):
-            return core.keep_present(result, found, self.fill.value(path, result))
-        if is_checked:
-            return core.keep_present(result, found)
-        if dtypes.kind(backends.dtype_name(result)) in "fc":
-            return core.keep_present(result, found, math.nan)
-        return self.checked(core.keep_present(result, found), found, required, path)
-
-    def unfilled_leaf(self, result: Any, path: Path) -> Array:
-        """`filled_leaf` if all results were found. A value that they cannot hold still raises."""
-        result = backends.as_array(result)
-        if self.fill.covers(path):
-            self.fill.value(path, result)
-        return result
-
-    def filled_in(self, items: Tree, found: Array, wanted: Array | None) -> Tree:
-        """`filled_leaf` for a tree of picked `items`, which are zeros where none was `found`.
-
-        `wanted` is the `required` mask. Where no item was found, an inner list stays empty and an
-        optional field stays absent. But if the items themselves are optional, `empty` is valid.
-        """
-        if self.masks:
-            return self.masked(items, found)
-
-        def fill_leaf(leaf: Any, path: Path) -> Any:
-            if self.check(found, wanted, path, leaf) and not self.fill.covers(path):
-                return leaf  # It has its zeros already.
-            return self.filled_leaf(leaf, found, wanted, path)
-
-        def fill_wrapper(node: Any, path: Path) -> Tree:
-            is_root = node is items
-            if core.kind_of(node).holds_lists:
-                return self.checked(node, found, wanted, path)
-            if not is_root:
-                return node
-            self.check(found, wanted, path, node.valid)
-            values = node.values
-            if values is None and self.fill.covers(path):
-                values = _zero_values(node)
-            if not core.is_leaf(values):
-                return node
-            valid = node.valid | ~core.broadcastable(backends.as_array(found), node.valid)
-            return core.rewrap(node, fill_leaf(values, path), valid)
-
-        return core.map_tree(items, wrapper=fill_wrapper, leaf=fill_leaf)
-
-
 class _Scope(NamedTuple):
     """What a reduction knows at one place in the tree."""
 
@@ -414,7 +273,7 @@ class _Reducer:
         if values is None:
             if self.op not in _DEFINED_IF_EMPTY and not self.empties.fill.covers(path):
                 return core.rewrap(node, None, scope.over.any(present_items))
-            values = _zero_values(node)
+            values = zero_values(node)
         items = scope.items
         if node is items:  # The list's items are optional. Its values are the items from here on.
             items = values
@@ -627,47 +486,3 @@ def _grouped_by_position(
     targets = starts + core.position_in_list(node.offsets, list_numbers)
     groups = core.keep_present(targets, present_items, count)
     return ReducedAxes(by_list.axes, groups, count, by_list.positions, is_sorted=False)
-
-
-def _zero_values(node: Masked) -> Array:
-    """Float zeros, as the values of a Masked that has none, and so no dtype either."""
-    valid = backends.as_array(node.valid)
-    backend = backends.of(valid)
-    return backend.full(valid.shape, None, valid, backend.default_dtype("f"))
-
-
-@backends.ignores_strict_modes
-def isnull(tree: Any, /) -> Any:
-    """One bool for each row: whether it holds a NaN, NaT, None or absent value anywhere.
-
-    Padding does not count.
-
-    Examples:
-        >>> bt.isnull(bt.Batch(x=[1.0, np.nan, 3.0], name=["a", "b", None]))
-        array([False,  True,  True])
-    """
-    tree = as_tree(tree)
-    flat = core.flatten(tree)
-    like = core.leaf_for_markers(tree)
-    has_null = backends.of(like).full((core.length_of(flat),), False, like, "bool")
-    places = core.places_of(flat)
-    presence = Presence(places, flat.leaves, skips_repeats=True)
-    for i, (place, leaf) in enumerate(zip(places, flat.leaves)):
-        if place.marker_kind is None:
-            nulls = core.is_null(leaf)
-        elif place.marker_kind.holds_lists:
-            continue
-        else:
-            core.require_marker_dtype(place.marker_kind, leaf, place.path)
-            nulls = ~leaf
-        nulls = core.keep_present(nulls, presence.of(i))
-        while nulls.ndim > 1:
-            nulls = backends.of(nulls).reduce("any", nulls, -1)
-        # In a Packed that is a flag for each item. From the innermost out, make it one a list.
-        for j in place.markers_above[::-1]:
-            if places[j].marker_kind is core.PACKED:
-                offsets = flat.leaves[j]
-                list_numbers = core.list_of_each_item(offsets, nulls.shape[0])
-                nulls = ReducedAxes((0,), list_numbers, offsets.shape[0] - 1).any(nulls)
-        has_null = has_null | backends.to_library_of(nulls, has_null)
-    return has_null

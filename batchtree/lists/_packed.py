@@ -19,10 +19,10 @@ from .._backends import segments
 from .._backends.dtypes import Array
 from .._backends.segments import Segments
 from .._core import Faults, NameOf, Packed, Ragged, Tree
+from .._ops.empties import Empties
 from .._ops.fill import emptied_lists
 from .._ops.index import select_rows
 from .._ops.paired import with_one_batch_shape
-from .._ops.reduce import Empties
 from ._arguments import (
     absent_like_items,
     as_position_per_item,

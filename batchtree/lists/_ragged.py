@@ -10,8 +10,8 @@ from .. import _core as core
 from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array
 from .._core import Faults, NameOf, Ragged, Tree
+from .._ops.empties import Empties
 from .._ops.paired import with_one_batch_shape
-from .._ops.reduce import Empties
 from ._arguments import (
     absent_like_items,
     as_position_per_item,

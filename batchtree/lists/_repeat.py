@@ -73,9 +73,8 @@ def _checked_traced(counts: Array, length: int, faults: Faults) -> Array:
     """The counts, with zeros in each row that has a negative one or too many items."""
     backend = backends.of(counts)
     axis = counts.ndim - 1
-    is_bad = backend.reduce("any", counts < 0, axis) | (
-        backend.reduce("sum", counts, axis) > length
-    )
+    has_negative = backend.reduce("any", counts < 0, axis)
+    is_bad = has_negative | (backend.reduce("sum", counts, axis) > length)
     message = "repeat got a negative count, or gives more items than `length`."
     faults.add(core.refuse_traced(is_bad, message))
     return core.keep_present(counts, ~is_bad)

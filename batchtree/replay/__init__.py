@@ -11,6 +11,7 @@ The functions here check their arguments, and leave the work to these modules:
     _sums                    The sum tree, which draws rows by priority
     _ring                    How the rows are stored, and how a write survives a Ctrl-C
     _host_ring, _jax_ring    That storage for NumPy and torch, and for JAX
+    _jax_memory              The pure functions that read and change a JAX buffer
     _buffer                  `Buffer`, the user's handle on the storage
 """
 

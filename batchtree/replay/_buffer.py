@@ -19,7 +19,8 @@ from .._display.html import render_store
 from .._display.words import counted
 from .._records.spec import outline
 from ._host_ring import HostRing
-from ._jax_ring import JaxRing, Memory, jax_ring_from_state
+from ._jax_memory import Memory
+from ._jax_ring import JaxRing, jax_ring_from_state
 from ._layout import Layout
 from ._ring import Ring
 from ._state import BufferState, state_from_record, state_to_record

@@ -1,7 +1,7 @@
 """The storage of a JAX buffer. `_ring` explains the ring, and the redo after a Ctrl-C.
 
-JAX arrays cannot be changed. So each change is a pure function from the old `Memory` to a new one:
-those functions are at the end of this file. An eager call *donates* the old memory to the jitted
+JAX arrays cannot be changed. So each change is a pure function from the old `Memory` to a new one.
+Those functions are in `_jax_memory`. An eager call *donates* the old memory to the jitted
 function, which writes into it and so destroys it. A traced call leaves the old ring as it is, and
 gives a new one.
 
@@ -15,47 +15,41 @@ import math
 from collections.abc import Callable
 from functools import cache, wraps
 from itertools import starmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import rank_of, shape_of
+from .._backends import shape_of
 from .._backends.dtypes import Array, Shape
 from .._core import Tree
-from ._episodes import Episodes, Timeline, episodes_from_flags, number_steps
+from ._episodes import Episodes, Timeline, episodes_from_flags
 from ._fit import Fit
+from ._jax_memory import (
+    Memory,
+    draw_sample,
+    get_rows,
+    prioritized,
+    rows_to_set,
+    with_cut,
+    with_rows_set,
+    with_steps,
+)
 from ._layout import Layout, Settings
 from ._ring import (
     Drawn,
     Ring,
     bounded_offsets,
     draw_uniforms,
-    gap_around,
     nothing_to_draw,
     priority_limit,
     require_priorities,
 )
 from ._state import BufferState
-from ._sums import draw_rows, empty_levels, with_updated_sums
+from ._sums import empty_levels, with_updated_sums
 
 MAX_CAPACITY = 2**30  # So that the sum of two row indices fits 32 bits.
-
-
-class Memory(NamedTuple):
-    """The part of a buffer that is on the device."""
-
-    #: None in the place of each leaf that is on the host.
-    leaves: list[Array | None]
-    #: `[head, size, lap]`: the next row to write, the rows held, and how often `head` has wrapped.
-    cursor: Array
-    #: The sum tree, whose level 0 has the priorities. Empty if all rows are equally likely.
-    levels: list[Array]
-    #: The largest priority so far; None if there is no sum tree.
-    max_priority: Array
-    #: The fields of an `Episodes`, in a list for the reason in `_jitted`. Empty without `ends`.
-    episodes: list[Array]
 
 
 #: Writes to the leaves on the host: each leaf, its rows to write, and their values.
@@ -165,7 +159,7 @@ class JaxRing(Ring):
             x if hasattr(x, "weak_type") else np.array(x, dtype)
             for x, (_, dtype) in zip(values, self.layout.row_types)
         ]
-        return self._apply(self, _write, values, [])
+        return self._apply(self, with_steps, values, [])
 
     @backends.ignores_strict_modes
     def extend(self, steps: Any, count: int) -> "JaxRing":
@@ -180,7 +174,7 @@ class JaxRing(Ring):
         source = self._with_storage(new_storage)
         writes = source._string_writes(values, math.prod(batch_shape))
         numbers = [None if i in source.strings else x for i, x in enumerate(values)]
-        return self._apply(source, _write, numbers, writes)
+        return self._apply(source, with_steps, numbers, writes)
 
     def _with_storage(self, storage: Tree | None) -> "JaxRing":
         """This ring, or if `Fit` gave new storage, a ring with that."""
@@ -216,7 +210,7 @@ class JaxRing(Ring):
         if isinstance(beta, np.ndarray):
             beta = _copy_unless_jax(beta)
         with backends.JAX.mesh_of(self.memory.cursor):
-            draw = _jitted(_draw, donates=False)
+            draw = _jitted(draw_sample, donates=False)
             drawn, rows, has_any = draw((self.layout, n, sides, positions), self.memory, rng, beta)
         if not backends.is_traced(has_any) and not has_any:
             raise nothing_to_draw(self.layout.settings, int(self.size), *sides or (0, 0))
@@ -235,7 +229,7 @@ class JaxRing(Ring):
         self, ids: Array, offsets: Array | None, positions: tuple[int, ...]
     ) -> tuple[list[Array], Array]:
         """The rows that `_locate` finds, of the leaves at `positions`, and which are present."""
-        leaves, rows, is_present = self._read(_get, (self.layout, positions), ids, offsets)
+        leaves, rows, is_present = self._read(get_rows, (self.layout, positions), ids, offsets)
         self._read_strings(leaves, rows, positions)
         return leaves, is_present
 
@@ -252,7 +246,7 @@ class JaxRing(Ring):
     def set(self, ids: Array, offsets: Array | None, fields: Any, is_given: Any) -> "JaxRing":
         """Write some fields into the rows that `_locate` finds, where `is_given`, unless None."""
         is_wanted = True if is_given is None else _copy_unless_jax(is_given)
-        (targets,) = self._read(_rows_to_set, self.layout, ids, offsets, is_wanted)
+        (targets,) = self._read(rows_to_set, self.layout, ids, offsets, is_wanted)
         storage = core.rebuild(self.layout.flat, self.leaves)
         fit = Fit(self.layout.settings, self.memory.cursor)
         new_storage, values = fit.pair_some_leaves(storage, fields, len(ids), is_given)
@@ -266,13 +260,13 @@ class JaxRing(Ring):
                 is_written = rows < len(leaf)
                 writes.append((leaf, rows[is_written], values[i][is_written]))
                 values[i] = None
-        return self._apply(source, _set, [targets, *values], writes)
+        return self._apply(source, with_rows_set, [targets, *values], writes)
 
     @backends.ignores_strict_modes
     def cut(self, is_cut: Array) -> "JaxRing":
         """End the open episode of each environment that is flagged."""
         self._require_unstacked()
-        return self._apply(self, _cut, [_copy_unless_jax(is_cut)], [])
+        return self._apply(self, with_cut, [_copy_unless_jax(is_cut)], [])
 
     def timeline(self) -> Timeline:
         """The rows in the order of time, on the host. Raises if the ring is traced."""
@@ -292,7 +286,7 @@ class JaxRing(Ring):
         priorities = _copy_unless_jax(priorities)
         if backends.of(priorities) is backends.NUMPY:
             priorities = priorities.astype(dtype)
-        return self._apply(self, _prioritize, [ids, priorities], [])
+        return self._apply(self, prioritized, [ids, priorities], [])
 
     @backends.ignores_strict_modes
     def read_rows(self, rows: Array) -> Tree:
@@ -418,228 +412,3 @@ def _key_from(rng: Any) -> Array:
 
     bits = (draw_uniforms(rng, 2) * 2**32).astype(np.uint32)
     return jax.random.wrap_key_data(bits, impl="threefry2x32")
-
-
-# The pure functions, which run only under `jax.jit`.
-#
-# XLA writes an array in place only if the write depends on every earlier read of that array.
-# Otherwise it copies the array, which in a `lax.scan` is a pass over all priorities at each step.
-# So some results here depend on a read that cannot change them.
-
-
-def _with_priorities(levels: list[Array], rows: Array, priorities: Array) -> list[Array]:
-    """The sum tree with new priorities. A row past the end is skipped.
-
-    A row that is repeated takes the largest of its priorities.
-    """
-    # No sum is negative. But the top level depends on all that the last change read.
-    rows = rows + (levels[-1].min() < 0)
-    cleared = levels[0].at[rows].set(0, mode="drop")
-    lowest_level = cleared.at[rows].max(priorities, mode="drop")
-    return with_updated_sums([lowest_level, *levels[1:]], rows % len(lowest_level))
-
-
-def _write(layout: Layout, memory: Memory, *values: Array | None) -> Memory:
-    """The memory with one or many steps added. `values` has one a leaf, or None for the host's."""
-    import jax
-    import jax.numpy as jnp
-
-    settings = layout.settings
-    capacity = settings.capacity
-    head, size, lap = memory.cursor
-    total = _count_rows(layout, values)
-    kept = min(total, capacity)  # Of more than the ring holds, only the newest are written.
-    rows = (head + (total - kept) % capacity + jnp.arange(kept, dtype=jnp.int32)) % capacity
-    if total == 0:
-        return memory
-
-    def written(array: Array, x: Array) -> Array:
-        if total == settings.stride:  # One step never wraps, so its rows are a slice.
-            return jax.lax.dynamic_update_slice_in_dim(array, x, head, 0)
-        return array.at[rows].set(x, unique_indices=True)
-
-    leaves = list(memory.leaves)
-    is_last = jnp.zeros(kept, bool)
-    for i, (leaf, x) in enumerate(zip(leaves, values)):
-        if leaf is None or x is None:
-            continue
-        x = x.astype(leaf.dtype).reshape((total, *leaf.shape[1:]))[total - kept :]
-        leaves[i] = written(leaf, x)
-        if i in layout.ends_positions:
-            is_last = is_last | (x != 0)
-    if memory.episodes:
-        is_cut = jnp.broadcast_to(Episodes(*memory.episodes).cuts_next, (settings.stride,))
-        memory = _cut(layout, memory, is_cut)
-        steps = is_last.reshape(-1, settings.stride)
-        numbers, episodes = number_steps(Episodes(*memory.episodes), steps)
-        numbers = written(episodes.numbers, numbers)
-        episodes = episodes._replace(numbers=numbers, cuts_next=jnp.zeros((), bool))
-        memory = memory._replace(episodes=list(episodes))
-    levels = list(memory.levels)
-    if levels:
-        priorities = jnp.where(is_last & settings.is_final, 0, memory.max_priority)
-        levels = _with_priorities(levels, rows, priorities)
-    # In this form, no sum can exceed 32 bits.
-    whole_laps, extra_rows = divmod(total, capacity)
-    new_head = (head + extra_rows) % capacity
-    new_size = jnp.minimum(size, capacity - kept) + kept
-    new_lap = lap + whole_laps + (head + extra_rows) // capacity
-    cursor = jnp.stack([new_head, new_size, new_lap])
-    return memory._replace(leaves=leaves, cursor=cursor, levels=levels)
-
-
-def _cut(layout: Layout, memory: Memory, is_cut: Array) -> Memory:
-    """The memory with the open episodes of the flagged environments ended."""
-    import jax.numpy as jnp
-
-    settings = layout.settings
-    episodes = Episodes(*memory.episodes)
-    episodes = episodes._replace(has_ended=episodes.has_ended | is_cut)
-    levels = list(memory.levels)
-    if settings.is_final:
-        head, _, _ = memory.cursor
-        rows = (head - settings.stride) % settings.capacity + jnp.arange(settings.stride)
-        levels = _with_priorities(levels, jnp.where(is_cut, rows, len(levels[0])), 0)
-    return memory._replace(levels=levels, episodes=list(episodes))
-
-
-def _count_rows(layout: Layout, values: tuple[Array | None, ...]) -> int:
-    """How many rows the values hold, over all their steps and environments."""
-    first = next(i for i, x in enumerate(values) if x is not None)
-    row_shape, _ = layout.row_types[first]
-    batch_rank = rank_of(values[first]) - len(row_shape)
-    return math.prod(shape_of(values[first])[:batch_rank])
-
-
-def _laps_of(rows: Array, cursor: Array) -> Array:
-    """The lap in which each row was last written: the one before, if the head has yet to pass."""
-    head, _, lap = cursor
-    return lap - (rows >= head).astype(cursor.dtype)
-
-
-def _timeline(layout: Layout, memory: Memory) -> Timeline:
-    settings = layout.settings
-    head, size, lap = memory.cursor
-    is_complete = ((lap == 0) & (size == head)) | ((lap == 1) & (head == 0))
-    oldest = (head - size) % settings.capacity
-    episodes = Episodes(*memory.episodes)
-    return Timeline(settings, episodes, oldest, size // settings.stride, is_complete)
-
-
-def _rows_of(memory: Memory, rows: Array, positions: tuple[int, ...]) -> list[Array | None]:
-    """Those rows of the leaves at `positions`; None for a leaf on the host."""
-    leaves = [memory.leaves[i] for i in positions]
-    return [None if leaf is None else leaf[rows] for leaf in leaves]
-
-
-def _draw(
-    static: tuple[Layout, int, tuple[int, int] | None, tuple[int, ...]],
-    memory: Memory,
-    key: Array,
-    beta: Array,
-) -> tuple[Drawn, Array, Array]:
-    """A sample without the host's leaves, the rows that it read, and whether any could be drawn.
-
-    Traced code cannot raise. So with nothing to draw, each weight is 0 and each id has the row -1.
-    """
-    import jax
-    import jax.numpy as jnp
-
-    layout, n, sides, positions = static
-    settings = layout.settings
-    capacity = settings.capacity
-    head, size, _ = memory.cursor
-    levels = memory.levels
-    anchors = _timeline(layout, memory).anchors(*sides) if sides and any(sides) else None
-    weight = jnp.ones(n, jnp.float32)
-    if not levels:
-        anchor_count = size if anchors is None else anchors.total()
-        indices = jax.random.randint(key, (n,), 0, jnp.maximum(anchor_count, 1), jnp.int32)
-        if anchors is None:
-            rows = ((head - size) % capacity + indices) % capacity
-        else:
-            rows = anchors.rows_at(indices, capacity).astype(jnp.int32)
-        has_any = anchor_count > 0
-    else:
-        uniforms = jax.random.uniform(key, (len(levels), n), levels[0].dtype)
-        gap = None if anchors is None else gap_around(anchors, capacity)
-        rows, has_any = draw_rows(levels, uniforms, gap)
-        rows = jnp.where(has_any, rows, 0).astype(jnp.int32)
-        if settings.prioritized and n > 0:
-            priorities = jnp.where(has_any, levels[0][rows], 1)
-            lowest = priorities.min()
-            weight = ((lowest / priorities) ** beta).astype(jnp.float32)
-            has_any = has_any & (lowest > 0)  # It always is. This puts the ids after the read.
-    ids = jnp.stack([jnp.where(has_any, rows, -1), _laps_of(rows, memory.cursor)], 1)
-    valid = None
-    if sides is not None:
-        rows, valid = _timeline(layout, memory).windows(rows, *sides)
-    leaves = _rows_of(memory, rows, positions)
-    return Drawn(leaves, valid, ids, jnp.where(has_any, weight, 0)), rows, has_any
-
-
-def _locate(
-    layout: Layout, memory: Memory, ids: Array, offsets: Array | None
-) -> tuple[Array, Array]:
-    """The rows at those offsets from the ids' steps, and which of those steps are present."""
-    import jax.numpy as jnp
-
-    _, size, _ = memory.cursor
-    rows, laps = ids[:, 0], ids[:, 1]
-    is_held = (rows >= 0) & (rows < size) & (laps == _laps_of(rows, memory.cursor))
-    rows = jnp.where(is_held, rows, 0)
-    if offsets is None:
-        return rows, is_held
-    offsets = bounded_offsets(offsets, layout.settings)
-    rows, is_in_episode = _timeline(layout, memory).shifted(rows, offsets)
-    return rows, is_held & is_in_episode
-
-
-def _get(
-    static: tuple[Layout, tuple[int, ...]], memory: Memory, ids: Array, offsets: Array | None
-) -> tuple[list[Array | None], Array, Array]:
-    layout, positions = static
-    rows, is_present = _locate(layout, memory, ids, offsets)
-    return _rows_of(memory, rows, positions), rows, is_present
-
-
-def _rows_to_set(
-    layout: Layout, memory: Memory, ids: Array, offsets: Array | None, is_wanted: Array
-) -> tuple[Array]:
-    """The row for each write; `capacity` for one that is skipped, or that a later one replaces."""
-    import jax.numpy as jnp
-
-    capacity = layout.settings.capacity
-    rows, is_present = _locate(layout, memory, ids, offsets)
-    rows = jnp.where(is_present & is_wanted, rows, capacity)
-    order = jnp.argsort(rows, stable=True)
-    is_replaced = rows[order[:-1]] == rows[order[1:]]
-    return (rows.at[order[:-1]].max(is_replaced.astype(rows.dtype) * capacity),)
-
-
-def _set(layout: Layout, memory: Memory, rows: Array, *values: Array | None) -> Memory:
-    """The memory with `values` in those rows. A leaf whose value is None stays as it is."""
-    leaves = list(memory.leaves)
-    for i, (leaf, x) in enumerate(zip(leaves, values)):
-        if leaf is not None and x is not None:
-            leaves[i] = leaf.at[rows].set(x.astype(leaf.dtype), mode="drop")
-    return memory._replace(leaves=leaves)
-
-
-def _prioritize(layout: Layout, memory: Memory, ids: Array, priorities: Array) -> Memory:
-    """The memory with new priorities. A stale id, or a priority out of range, is ignored."""
-    import jax
-    import jax.numpy as jnp
-
-    levels = list(memory.levels)
-    dtype = levels[0].dtype
-    rows, is_held = _locate(layout, memory, ids, None)
-    if layout.settings.is_final:  # A step may have been cut since it was drawn.
-        is_held = is_held & ~_timeline(layout, memory).is_last(rows)
-    priorities = jax.lax.stop_gradient(priorities).astype(dtype)
-    is_in_range = (priorities >= 0) & (priorities <= priority_limit(layout.settings, dtype.name))
-    is_used = is_held & is_in_range
-    priorities = jnp.where(is_used, priorities, 0)
-    levels = _with_priorities(levels, jnp.where(is_used, rows, len(levels[0])), priorities)
-    max_priority = jnp.maximum(memory.max_priority, priorities.max(initial=0))
-    return memory._replace(levels=levels, max_priority=max_priority)

@@ -107,9 +107,8 @@ def _flagged_rows(state: BufferState) -> Array:
     for path in state.settings.ends or ():
         if type(path) is not tuple:
             raise ValueError("the buffer's `ends` holds no paths")
-        flags = (
-            read_keys(state.rows, path) if core.find_path(state.rows, path) is not None else None
-        )
+        has_field = core.find_path(state.rows, path) is not None
+        flags = read_keys(state.rows, path) if has_field else None
         if not backends.is_array(flags) or shape_of(flags) != is_flagged.shape:
             raise ValueError(f"the buffer lacks the field {core.show(path)}")
         is_flagged |= core.on_host(flags) != 0

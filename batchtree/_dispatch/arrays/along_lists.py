@@ -123,9 +123,8 @@ def _cumsum_along_stored_axis(node: Wrapper, axis: int) -> Tree:
 
 
 def flip(call: Call) -> Tree:
-    axis = (
-        call.args[1:] if len(call.args) > 2 else call.get(1, "axis")
-    )  # A tensor takes `flip(0, 1)`.
+    # A tensor's method takes its axes one by one, as in `flip(0, 1)`.
+    axis = call.args[1:] if len(call.args) > 2 else call.get(1, "axis")
     refuse_negative_axes_of_records(call, axis)
 
     def on_field(node: Wrapper) -> Tree:

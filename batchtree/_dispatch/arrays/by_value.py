@@ -135,13 +135,8 @@ def operator(symbol: str) -> Rule:
 
 def _is_array_beside_batch(a: Any, b: Any) -> bool:
     has_batch = any([core.children_of(x) is not None for x in (a, b)])
-    return has_batch and any(
-        [
-            isinstance(x, Wrapper) or len(shape_of(x)) > 0
-            for x in (a, b)
-            if core.children_of(x) is None
-        ]
-    )
+    others = [x for x in (a, b) if core.children_of(x) is None]
+    return has_batch and any([isinstance(x, Wrapper) or len(shape_of(x)) > 0 for x in others])
 
 
 def logic(symbol: str) -> Rule:

@@ -43,9 +43,7 @@ def loss_by_value(reduction_position: int, *, cleans: bool = False) -> Rule:
 
 
 def regression_loss(call: Call) -> Tree:
-    if (
-        call.kwargs.get("weight") is not None
-    ):  # These losses each weigh their mean in their own way.
+    if call.kwargs.get("weight") is not None:  # Each of them weighs its mean in its own way.
         fix = 'Pass reduction="none", and multiply the result.'
         raise call.refusal(TypeError, "cannot take `weight` for lists or optional values", fix)
     return loss_by_value(4)(call)
