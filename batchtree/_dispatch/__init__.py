@@ -4,7 +4,7 @@ The classes are in `_core`, below the operations, which must recognise and build
 only declares what needs an operation, and the modules here `attach` the code.
 """
 
-from . import constructors, copying, methods, operators
+from . import constructors, copying, methods, operators, pickling
 from .arrays import attributes, protocols
 
-__all__ = ["attributes", "constructors", "copying", "methods", "operators", "protocols"]
+__all__ = ["attributes", "constructors", "copying", "methods", "operators", "pickling", "protocols"]

@@ -1,4 +1,4 @@
-"""Immutability, and with it copying and pickling, which must build a node without assigning.
+"""Immutability, and with it copying, which must build a node without assigning.
 
 There is one exception. To map over a dataclass, Lightning makes a deep copy that keeps every
 child, and then assigns each new child to it. Nothing else has seen that copy, so it may take one
@@ -6,16 +6,13 @@ write a field.
 """
 
 import copy
-import copyreg
-from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .. import _backends as backends
 from .. import _core as core
-from .._backends.dtypes import Array
-from .._core import Batch, Container, Node, Static
+from .._core import Batch, Container, Node
 from .._ops.index import is_path
 from .attach import attach
+from .pickling import exact_recipe
 from .replacing import key_for
 
 # The slots' own descriptors, which pass by `__getattr__` and `__setattr__`.
@@ -65,7 +62,7 @@ def _deep_copy(self: Node, memo: dict[int, Any]) -> Any:
         _writes_left.__set__(duplicate, set(self.__dict__))
         return duplicate
     # What `deepcopy` does for a class that has no `__deepcopy__`.
-    return copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+    return copy._reconstruct(self, memo, *exact_recipe(self))  # type: ignore[attr-defined]
 
 
 def _use_up_write(node: Node, key: str) -> bool:
@@ -77,43 +74,6 @@ def _use_up_write(node: Node, key: str) -> bool:
     if core.has_cached_flat(node):  # It lists the old child's leaves.
         _cached_flat.__delete__(node)
     return True
-
-
-@attach(Node, "__reduce_ex__")
-def _reduce(self: Node, protocol: Any) -> tuple[Any, ...]:
-    return pickle_recipe(self, _compacted)
-
-
-@attach(Node, "__setstate__")
-def _set_state(self: Node, state: dict[str, Any]) -> None:
-    self.__dict__.update(state)
-
-
-def pickle_recipe(node: Node, prepare_tensor: Callable[[Array], Any]) -> tuple[Any, ...]:
-    """What `__reduce_ex__` returns: the class and the children, but never the cache.
-
-    Each torch tensor goes through `prepare_tensor`, except in a child node, which pickle reduces
-    by itself. Saved files depend on this form.
-    """
-
-    def prepared(child: Any) -> Any:
-        if type(child) is tuple or core.field_names(child) is not None:
-            return core.make_tuple(type(child), [prepared(item) for item in child])
-        if core.is_registered_instance(child):
-            return core.map_leaves(prepared, child)
-        if backends.of(child) is backends.TORCH:
-            return prepare_tensor(child)
-        return child
-
-    state = dict(node.__dict__)
-    if not isinstance(node, Static):
-        state = {key: prepared(child) for key, child in state.items()}
-    return copyreg.__newobj__, (type(node),), state  # type: ignore[attr-defined]
-
-
-def _compacted(tensor: Array) -> Array:
-    """The tensor, copied if it is a slice of a larger one, all of which torch would pickle."""
-    return backends.TORCH.without_spare_storage(tensor)
 
 
 def _immutable_message(node: Node, fix: str) -> str:

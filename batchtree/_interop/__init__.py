@@ -1,7 +1,7 @@
 """All that leans on another library's internals.
 
-The nodes are registered with torch, JAX and Flax, whether those are imported before or after us.
-Each library has a module here, such as `torch_hooks`, whose import does the registering.
+The nodes are registered with torch, JAX, Flax and multiprocessing, whether those are imported
+before or after us. Each has a module here, such as `torch_hooks`, whose import does the work.
 """
 
 import importlib
@@ -22,6 +22,7 @@ _HOOKS = {
     "torch._dynamo": "dynamo_patches",
     "jax": "jax_hooks",
     "flax": "flax_hooks",
+    "multiprocessing.reduction": "multiprocessing_hooks",
 }
 
 

@@ -1,6 +1,7 @@
 """Importing this registers every node class, and JAX's replay buffer, with `flax.serialization`.
 
 As for Flax's own structs, a static value is not written, but comes from the tree restored into.
+As in every file, padding and absent values are zeros.
 """
 
 from typing import Any
@@ -10,7 +11,8 @@ from flax import serialization
 
 from .. import _backends as backends
 from .. import _core as core
-from .._core import Node, RegisteredClass, Static
+from .._core import Node, RegisteredClass, Static, Wrapper
+from .._ops.zeroing import with_zeroed_padding
 from ..replay._buffer import JaxBuffer, handle_on, ring_of
 from ..replay._jax_memory import Memory
 from ..replay._jax_ring import JaxRing
@@ -28,6 +30,8 @@ def _data_of(tree: Any) -> dict[str, Any]:
 
 
 def _to_state(tree: Any) -> dict[str, Any]:
+    if isinstance(tree, Wrapper):
+        tree = with_zeroed_padding(tree)
     return {key: serialization.to_state_dict(child) for key, child in _data_of(tree).items()}
 
 

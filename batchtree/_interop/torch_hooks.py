@@ -1,24 +1,20 @@
 """Importing this registers every node class with torch's pytrees, `torch.load` and `DataLoader`."""
 
-import pickle
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .. import _backends as backends
 from .. import _core as core
 from .._core import Batch, Node, RegisteredClass
-from .._dispatch.copying import pickle_recipe
 from .._ops.convert import pin_tree
 from .dataloader import collate_nodes
 from .statics import metadata_codec
 
 
 def _register(cls: type[Node]) -> None:
-    """Make a node class a torch pytree, which `torch.load` accepts and workers can send."""
+    """Make a node class a torch pytree, which `torch.load` accepts."""
     flatten_node, unflatten_node = core.node_functions(cls)
     key_type = pytree.MappingKey if issubclass(cls, Batch) else pytree.GetAttrKey
 
@@ -35,7 +31,6 @@ def _register(cls: type[Node]) -> None:
 
     _register_pytree(cls, flatten, unflatten, flatten_with_keys)
     torch.serialization.add_safe_globals([cls])
-    ForkingPickler.register(cls, _reduce_for_another_process)
 
 
 def _register_dataclass(registered: RegisteredClass) -> None:
@@ -72,22 +67,6 @@ def _register_pytree(cls: type, flatten: Any, unflatten: Any, flatten_with_keys:
         from_dumpable_context=load,
         flatten_with_keys_fn=flatten_with_keys,
     )
-
-
-def _reduce_for_another_process(node: Node) -> Any:
-    """`__reduce_ex__` for multiprocessing's pickler. A subclass's own one is respected."""
-    if type(node).__reduce_ex__ is not Node.__reduce_ex__:
-        return node.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-    return pickle_recipe(node, _tensor_for_another_process)
-
-
-def _tensor_for_another_process(x: torch.Tensor) -> Any:
-    """`x`, copied if it is a slice of a larger tensor, all of which torch would send."""
-    # A view of shared or GPU memory travels as a handle, and must stay a view. Only a dense
-    # tensor can be asked: an error here is lost in the queue's thread, and the loader hangs.
-    if backends.TORCH.has_own_storage(x) and x.is_shared():  # type: ignore[no-untyped-call]
-        return x
-    return backends.TORCH.without_spare_storage(x)
 
 
 core.NODE_CLASSES.add_registrar(_register)

@@ -20,6 +20,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends.dtypes import Array, Shape
 from .._core import Path, Tree
+from .._dispatch.pickling import exact_dumps
 
 _ALIGNMENT = 64
 _TABLE_ENTRY_BYTES = 8
@@ -58,7 +59,7 @@ def encode(tree: Tree, device: Any) -> Array:
     jax_dtypes = [str(x.dtype) if backends.of(x) is backends.JAX else None for x in leaves]
     buffers: list[pickle.PickleBuffer] = []
     try:
-        header = pickle.dumps((skeleton, jax_dtypes), 5, buffer_callback=buffers.append)
+        header = exact_dumps((skeleton, jax_dtypes), 5, buffer_callback=buffers.append)
     except Exception as error:
         raise TypeError(
             f"{core.show(_unpicklable_path(skeleton))} cannot be pickled to send it ({error}). "

@@ -1,10 +1,12 @@
 """A plain `load` sees damage, and no file holds what its tree marks as absent."""
 
 import datetime
+import pickle
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
 import batchtree as bt
 from batchtree import replay
@@ -79,6 +81,9 @@ def test_no_file_holds_what_is_absent(to, name, tmp_path):
     bt.save_dataset([tree], tmp_path / "shards")
     assert bt.equal(bt.load(tmp_path / "file"), tree)
     assert bt.equal(bt.Dataset(tmp_path / "shards")[:], tree)
+    (tmp_path / "pickle").write_bytes(pickle.dumps(tree))
+    torch.save(tree, tmp_path / "checkpoint")
+    assert bt.equal(pickle.loads((tmp_path / "pickle").read_bytes()), tree)
     table = bt.to_arrow(tree)
     with pa.ipc.new_file(tmp_path / "table", table.schema) as file:
         file.write(table)
@@ -95,6 +100,7 @@ def test_an_absent_scalar_is_not_saved(value, tmp_path):
         bt.save(bt.Masked(saved, False), tmp_path / name)
     assert (tmp_path / "file").read_bytes() == (tmp_path / "other").read_bytes()
     assert bt.to_list(bt.load(tmp_path / "file")) is None
+    assert pickle.dumps(bt.Masked(value, False)) == pickle.dumps(bt.Masked(saved, False))
 
 
 @cases(16, 2)
@@ -103,6 +109,7 @@ def test_the_file_does_not_depend_on_the_padding(make, rng, tmp_path, monkeypatc
     bt.save(tree, tmp_path / "file")
     loaded = bt.load(tmp_path / "file")
     assert rows_of(loaded) == rows_of(tree)
+    assert exactly(pickle.loads(pickle.dumps(tree))) == exactly(loaded)
     # The generated padding holds NaN, or values that are not zero.
     padded = bt.repad(loaded)
     bt.save(padded, tmp_path / "padded")

@@ -153,3 +153,9 @@ def test_a_buffer_is_restored_whole_in_memory_of_its_own():
     assert bt.equal(ours, theirs)
     with refused(ValueError, "buffer", "40", "50"):
         serialization.from_bytes({"buffer": empty(50)}, content)
+
+
+def test_a_checkpoint_holds_no_absent_value():
+    tree = bt.to_jax({"cost": bt.Masked([5, 777], [True, False])})
+    restored = serialization.from_bytes(tree, serialization.to_bytes(tree))
+    assert restored.cost.values.tolist() == [5, 0]

@@ -11,7 +11,9 @@ import pytest
 import torch
 
 import batchtree as bt
+from batchtree._dispatch.pickling import exact_dumps
 
+from ..processes import run_code
 from ..trees import Pair, rows_of
 
 
@@ -62,3 +64,85 @@ def test_a_static_nan_equals_its_copy(value):
     assert len(bt.cat([b, again])) == 2
     assert jax.tree.structure(again) == jax.tree.structure(b)
     assert repr(jax.jit(lambda b: b * 2)(again).s.value) == repr(value)
+
+
+def unpickled(tree):
+    return pickle.loads(pickle.dumps(tree))
+
+
+def test_only_a_pickle_to_keep_loses_its_fill(to):
+    labels = to(bt.Batch(labels=bt.pad([[1, 2], [3]], fill=-100)))
+    assert unpickled(labels).labels.values.tolist() == [[1, 2], [3, 0]]
+    sent = [pickle.loads(x) for x in (ForkingPickler.dumps(labels), exact_dumps(labels, 5))]
+    for tree in (labels, copy.deepcopy(labels), *sent):
+        assert tree.labels.values.tolist() == [[1, 2], [3, -100]]
+
+
+def test_another_process_gets_the_fill_without_torch_too():
+    output = run_code("""
+        import pickle, batchtree as bt
+        from multiprocessing.reduction import ForkingPickler
+        print(pickle.loads(ForkingPickler.dumps(bt.pad([[1], []], fill=-1))).values.tolist())
+    """)
+    assert output == "[[1], [-1]]\n"
+
+
+def test_a_pickle_keeps_the_repeats_of_windows(to):
+    w = unpickled(to(bt.windows(np.array([7, 8]), [0], before=2, ends=[])))
+    assert (w.values.tolist(), w.before) == ([[7, 7, 7]], 2)
+
+
+def test_arrays_whose_padding_is_zeros_are_pickled_with_no_copy(to):
+    lists = to(bt.collate([[{"x": 1.5}, {}], None]))
+    recipe = lists.__reduce_ex__(5)
+    for pickled, leaf in zip(bt.tree_leaves(bt.record(recipe[2]).values), bt.tree_leaves(lists)):
+        assert pickled is leaf
+
+
+def test_a_pickled_buffer_holds_no_absent_value(to):
+    steps = to(bt.Batch(cost=bt.Masked(np.int32([5, 777777]), [True, False])))
+    buf = bt.replay.extend(bt.replay.create(steps[0], 4), steps)
+    assert np.int32(777777).tobytes() not in pickle.dumps(buf)
+    assert bt.replay.contents(unpickled(buf)) == steps
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_a_zeroed_tensor_keeps_its_dtype_and_its_need_of_a_gradient(dtype):
+    x = torch.ones(2, dtype=dtype, requires_grad=True)
+    for values in (x, x * 1):
+        again = unpickled(bt.Masked(values, [True, False])).values
+        assert (again.tolist(), again.dtype, again.requires_grad) == ([1, 0], dtype, True)
+
+
+def test_a_pickled_parameter_stays_that_of_its_module():
+    layer = torch.nn.Linear(1, 2)
+    layer, masked = unpickled((layer, bt.Masked(layer.bias, [True, False])))
+    assert masked.values is layer.bias
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.shape, str, lambda x: None, lambda x: 0, lambda x: x * 9, lambda x: x * 1.0, jax.typeof],
+)
+def test_a_tree_whose_markers_mean_nothing_is_pickled_as_it_is(change):
+    tree = bt.tree_map(
+        change, bt.Batch(r=bt.pad([[1, 2], [3]], fill=7), p=bt.Packed([1], [0, 1, 1]))
+    )
+    assert str(bt.tree_leaves(unpickled(tree))) == str(bt.tree_leaves(tree))
+
+
+def test_absent_random_keys_and_strings_are_not_pickled():
+    keys = jax.random.split(jax.random.key(0))
+    text = np.array(["a", "secret"], np.dtypes.StringDType())
+    again = unpickled(bt.Masked({"keys": keys, "text": text}, np.array([True, False]))).values
+    assert jax.random.key_data(again["keys"])[1].tolist() == [0, 0]
+    assert again.text.tolist() == ["a", ""]
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("dtype", [torch.complex32, torch.float8_e5m2])
+def test_tensors_that_have_few_kernels_are_zeroed_too(dtype):
+    values = torch.ones(2, 4, dtype=torch.uint8).view(dtype)
+    file = io.BytesIO(torch_saved(bt.Masked(values, [True, False])))
+    again = torch.load(file, weights_only=False).values
+    assert (again.dtype, again.view(torch.uint8).tolist()) == (dtype, [[1] * 4, [0] * 4])

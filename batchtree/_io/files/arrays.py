@@ -15,6 +15,7 @@ from ... import _core as core
 from ..._backends import dtypes
 from ..._backends.dtypes import Array, Shape
 from ..._core import Path
+from ..._ops.zeroing import with_numpy_dtype
 from .carriers import carrier_of, from_bytes, name_in_file, numpy_dtype, to_bytes
 from .container import ALIGNMENT, SafetensorsReader, SafetensorsWriter, TensorLocation
 from .entries import MAX_RANK, Entry, read_member, read_sizes
@@ -124,11 +125,7 @@ def _with_zeroed_padding(data: Array, real: Array | None) -> Array:
 
 
 def _torch_to_bytes(x: Array) -> Array:
-    torch = backends.TORCH
-    x = x.resolve_conj().resolve_neg()
-    if torch.dtype_name(x) not in dtypes.NATIVE:  # NumPy lacks the dtype, but can hold its bits.
-        x = x.view(torch.DTYPES[f"int{8 * x.itemsize}"])
-    return to_bytes(x.numpy(force=True))
+    return to_bytes(with_numpy_dtype(x).numpy(force=True))
 
 
 class StoredArray(NamedTuple):

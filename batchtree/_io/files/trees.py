@@ -5,7 +5,7 @@ Encoding carries three things down the tree:
     path    The user's path to the subtree, for errors: `("tokens",)`.
     route   The path with the steps into each wrapper, which names tensors: `("tokens", "values")`.
     real    A NumPy mask over the leading axes that is false for padding, or None if there is none.
-            Padding may hold what its owner meant to hide, and so is written as zeros.
+            Padding is written as zeros: see `_ops/zeroing.py`.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,9 @@ from ... import _backends as backends
 from ... import _core as core
 from ..._backends import shape_of
 from ..._backends.dtypes import Array
-from ..._core import Batch, Key, Kind, Packed, Path, Static, Tree, Windows, Wrapper
+from ..._core import Batch, Key, Kind, Path, Static, Tree, Windows, Wrapper
 from ..._ops.coerce import too_deep
+from ..._ops.zeroing import real_values_mask, with_absent_lists_emptied, zero_like
 from ...replay import Buffer
 from ..instances import instance_from_json, instance_to_json
 from .arrays import decode_array, encode_array, require_concrete
@@ -91,34 +92,16 @@ def _encode_wrapper(
             "bt.tree_map, leaves `lengths`, `offsets` and `valid` alone."
         )
     if kind is core.PACKED and real is not None:  # Offsets cannot be zeroed one by one.
-        node = _with_absent_lists_emptied(node, real, path)
+        node = with_absent_lists_emptied(node, real, path)
         real = None
     entry: Entry = {"type": kind.name.lower()}
-    real_values = _real_values_mask(node, real)
+    real_values = real_values_mask(node, real)
     entry["values"] = encode_tree(node.values, writer, path, (*route, "values"), real_values)
     marker_route = (*route, kind.marker_name)
     entry[kind.marker_name] = encode_tree(core.marker_of(node), writer, path, marker_route, real)
     if isinstance(node, Windows):
         entry["before"] = core.before_of(node)
     return entry
-
-
-def _with_absent_lists_emptied(node: Packed, real_rows: Array, path: Path) -> Any:
-    """A Packed of the same capacity, whose lists are empty where `real_rows` is false."""
-    lengths = core.keep_present(core.lengths_from_offsets(node.offsets), real_rows)
-    emptied = core.truncate_lists(node, lengths, path)
-    values = core.resized_rows(emptied.values, core.packed_capacity(node))
-    return core.rewrap(node, values, emptied.offsets)
-
-
-def _real_values_mask(node: Any, real_rows: Array | None) -> Array | None:
-    """The `real` of a wrapper's values, given that of the wrapper itself."""
-    kind = core.kind_of(node)
-    marker = backends.host(core.marker_of(node))
-    if kind is core.PACKED and marker[-1] == core.packed_capacity(node):
-        return None  # A corpus is spared a mask of its size.
-    real = np.asarray(kind.real(marker, core.padded_axes(node), real_rows))
-    return None if real.all() else real
 
 
 def _encode_leaf(
@@ -133,18 +116,9 @@ def _encode_leaf(
             return encode_objects(core.keep_present(leaf, real), path, name, writer)
     elif backends.of(leaf) is backends.NUMPY:  # That back end also takes all that is no array.
         if real is not None:  # A mask is passed only if it hides something: so, this scalar.
-            return _encode_leaf(_zero_like(leaf), path, name, writer, None)
+            return _encode_leaf(zero_like(leaf), path, name, writer, None)
         return {"type": "scalar", "value": encode_value(leaf, path)}
     return encode_array(leaf, path, name, writer, real)
-
-
-def _zero_like(scalar: Any) -> Any:
-    """Zero in the scalar's own type. A type that has no zero gives a 0-D array that holds None."""
-    if isinstance(scalar, np.generic):
-        return np.zeros((), scalar.dtype)[()]
-    if type(scalar) in core.SCALARS:
-        return type(scalar)()
-    return np.empty((), object)
 
 
 class TreeDecoder:
