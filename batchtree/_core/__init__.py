@@ -41,15 +41,12 @@ from .classes import REGISTERED as REGISTERED
 from .classes import SCALARS as SCALARS
 from .classes import RegisteredClass as RegisteredClass
 from .classes import add_dataclass as add_dataclass
-from .classes import registration_of as registration_of
 from .faults import Faults as Faults
 from .faults import bad_lists as bad_lists
 from .faults import checked_new_lists as checked_new_lists
 from .faults import may_be_spoiled as may_be_spoiled
 from .faults import spoiled as spoiled
-from .faults import with_bad_lists_spoiled as with_bad_lists_spoiled
 from .flat import Flat as Flat
-from .flat import Place as Place
 from .flat import flatten as flatten
 from .flat import flatten_each as flatten_each
 from .flat import has_cached_flat as has_cached_flat
@@ -176,7 +173,6 @@ from .pytrees import IsLeaf as IsLeaf
 from .pytrees import TreeSpec as TreeSpec
 from .pytrees import node_functions as node_functions
 from .pytrees import raw_flatten as raw_flatten
-from .pytrees import raw_paths as raw_paths
 from .ragged import IF_TOO_WIDE as IF_TOO_WIDE
 from .ragged import check_before_widening as check_before_widening
 from .ragged import resized_values as resized_values

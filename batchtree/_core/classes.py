@@ -104,10 +104,6 @@ def add_dataclass(cls: type, names: Iterable[str], static: Iterable[str]) -> Non
     DATACLASSES.add_class(REGISTERED.setdefault(cls, RegisteredClass(cls, names, static)))
 
 
-def registration_of(tree: Tree) -> RegisteredClass | None:
-    return REGISTERED.get(type(tree))
-
-
 def _refuse_lists_of_arrays(value: Any, path: Path) -> None:
     plain_types = (*SCALARS, list)
     if type(value) is list and not all([x is None or isinstance(x, plain_types) for x in value]):

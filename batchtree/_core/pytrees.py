@@ -10,7 +10,6 @@ from .. import _backends as backends
 from .batch import Batch
 from .classes import DATACLASSES, RegisteredClass
 from .kinds import PACKED
-from .names import Path
 from .node import NODE_CLASSES, Node, Tree, make_node
 from .static import Static, static_key, static_value
 from .wrappers import Wrapper, kind_of, marker_of
@@ -97,10 +96,6 @@ IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
 def raw_flatten(tree: Tree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
     return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
-
-
-def raw_paths(tree: Tree, is_leaf: IsLeaf = None) -> list[Path]:
-    return raw_flatten(tree, is_leaf)[1].paths()
 
 
 def optree_map(fn: Callable[..., Any], tree: Tree, rest: Sequence[Tree], is_leaf: IsLeaf) -> Tree:

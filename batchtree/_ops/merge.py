@@ -71,9 +71,7 @@ def _can_merge(a: Tree, b: Tree) -> bool:
 
 def _could_be_packed(tree: Tree) -> bool:
     """Whether `tree` is lists with one batch axis, which is all that a Packed can have."""
-    if not isinstance(tree, core.LISTS):
-        return False
-    return len(core.kind_of(tree).batch_shape(core.marker_of(tree))) == 1
+    return isinstance(tree, core.LISTS) and len(tree.batch_shape) == 1
 
 
 def fields_outermost(tree: Tree) -> Tree:

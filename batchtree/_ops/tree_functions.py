@@ -55,7 +55,7 @@ def tree_leaves(tree: Any, /, is_leaf: IsLeaf = None) -> list[Any]:
         >>> bt.tree_leaves(bt.pad([[5]]))
         [array([[5]]), array([1])]
     """
-    leaves, _ = core.raw_flatten(_as_raw_tree(tree), is_leaf)
+    leaves, _ = tree_flatten(tree, is_leaf)
     return leaves
 
 
@@ -66,4 +66,5 @@ def tree_paths(tree: Any, /, is_leaf: IsLeaf = None) -> list[Path]:
         >>> bt.tree_paths(bt.Batch(obs={"pos": [1]}, tokens=bt.pad([[5]])))
         [('obs', 'pos'), ('tokens', 'values'), ('tokens', 'lengths')]
     """
-    return core.raw_paths(_as_raw_tree(tree), is_leaf)
+    _, structure = tree_flatten(tree, is_leaf)
+    return structure.paths()

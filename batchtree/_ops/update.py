@@ -89,7 +89,7 @@ def _wrapped_if_static(tree: Tree, keys: Path, value: Any) -> Any:
     if core.find_path(tree, keys) is None or isinstance(value, core.Static):
         return value
     parent = core.inside_wrappers(read_keys(tree, keys[:-1]))
-    registered = core.registration_of(parent)
+    registered = core.REGISTERED.get(type(parent))
     is_static = registered is not None and keys[-1] in registered.static
     return core.Static(value) if is_static else value
 
@@ -264,7 +264,7 @@ def _as_part_of(node: Wrapper, value: Tree, path: Path, outer: Wrappers, faults:
     if isinstance(node, Ragged) and isinstance(value, Packed):
         value = core.pad_every_packed(value, path)
     marker = core.marker_of(node)
-    if isinstance(value, Wrapper) and _batch_shape(value) == _batch_shape(node):
+    if isinstance(value, Wrapper) and value.batch_shape == node.batch_shape:
         present = None  # Markers that are themselves padding need not agree.
         if marker is not core.marker_of(value):
             for wrapper in outer:
@@ -309,7 +309,3 @@ def _refuse_lost(is_lost: Array, path: Path) -> Array | None:
     if backends.host(is_lost).any():
         raise ValueError(message)
     return None
-
-
-def _batch_shape(node: Wrapper) -> tuple[int, ...]:
-    return core.kind_of(node).batch_shape(core.marker_of(node))

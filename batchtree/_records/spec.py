@@ -236,7 +236,7 @@ def _spec_below(tree: Tree, rank: int) -> Spec:
 
 def _container_spec(container: Any, fields: dict[Key, Spec]) -> Spec:
     """The spec of a Batch, tuple or instance like `container`, given the specs of its fields."""
-    registration = core.registration_of(container)
+    registration = core.REGISTERED.get(type(container))
     dicts = () if registration is None else registration.dicts(container)
     return FieldsSpec(tuple(fields.items()), isinstance(container, tuple), type(container), dicts)
 

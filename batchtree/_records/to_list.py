@@ -73,7 +73,7 @@ def _plain_rows(tree: Tree, count: int) -> list[Any]:
     if isinstance(tree, tuple):
         return [core.make_tuple(type(tree), row) for row in rows]
     records = [dict(zip(children, row)) for row in rows]
-    registration = core.registration_of(tree)
+    registration = core.REGISTERED.get(type(tree))
     if registration is None:
         return records
     return [registration.build(record, ()) for record in records]
