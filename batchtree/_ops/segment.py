@@ -8,7 +8,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends.dtypes import Array, Shape
 from .._core import Ragged, Tree
-from .coerce import as_tree
+from .coerce import as_tree, is_list
 from .index import is_path, read_path, select_rows
 from .pad import ragged_from_rows, too_long
 
@@ -23,7 +23,8 @@ def segment(tree: Any, /, ends: Any, *, keep: Any = None, length: int | None = N
 
     Args:
         tree: The steps.
-        ends: Booleans of shape `[T]` or `[T, N]`, or the path of a field that holds them.
+        ends: Booleans of shape `[T]` or `[T, N]`, or the path of a field that holds them, or a list
+            of such paths, of which any may be true.
         keep: Booleans of the same shape, or a path. After the cut, the steps where it is false are
             left out, and so are episodes left empty. Use it for a vector environment's autoreset
             steps.
@@ -35,7 +36,7 @@ def segment(tree: Any, /, ends: Any, *, keep: Any = None, length: int | None = N
         [[0, 1], [2, 3, 4], [5]]
     """
     tree = as_tree(tree)
-    is_end = _host_flags(tree, ends, "ends")
+    is_end = _host_ends(tree, ends)
     flat = core.with_flags_to_rank(core.flatten(tree), is_end.ndim)
     steps_shape = core.axis_sizes(flat, range(is_end.ndim))
     if keep is None:
@@ -64,6 +65,16 @@ def _episode_lengths(is_end: Array, is_kept: Array) -> Array:
     episode_numbers = np.cumsum(is_start).reshape(is_start.shape)
     _, lengths = np.unique(episode_numbers[is_kept], return_counts=True)
     return lengths.astype(np.int64)
+
+
+def _host_ends(tree: Tree, ends: Any) -> Array:
+    """The `ends` argument as one array of NumPy booleans."""
+    are_paths = is_list(ends) and len(ends) > 0 and all([is_path(x) for x in ends])
+    first, *others = [_host_flags(tree, x, "ends") for x in (ends if are_paths else [ends])]
+    for flags in others:
+        _require_shape(flags, "ends", first.shape)
+        first = first | flags
+    return first
 
 
 def _host_flags(tree: Tree, argument: Any, name: str) -> Array:

@@ -105,6 +105,8 @@ def test_segment_takes_paths(to):
     steps = to({"t": [0, 1, 2, 3], "info": {"done": [False, True, False, False]}})
     steps = bt.update(steps, is_real=steps.t != 2)
     assert rows_of(bt.segment(steps, "info.done", keep=("is_real",))["t"]) == [[0, 1], [3]]
+    steps = bt.update(steps, truncated=steps.t == 2)
+    assert rows_of(bt.segment(steps, ["info.done", "truncated"])["t"]) == [[0, 1], [2], [3]]
 
 
 @pytest.mark.parametrize("form", [lambda b: b, bt.to_packed])
