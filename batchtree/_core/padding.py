@@ -42,7 +42,7 @@ class Fill:
         return self._scalar
 
     def has_value_for(self, path: Path, leaf: Array) -> bool:
-        """Whether this leaf gets the user's value. If its dtype does not suit, it gets zeros."""
+        """Whether this leaf gets the user's value. A leaf whose dtype does not suit gets zeros."""
         if is_under(path, self._by_path):
             return True
         if self._scalar is None:

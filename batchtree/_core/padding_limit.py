@@ -26,7 +26,7 @@ _MAX_PADDED_BYTES = 2 * 2**30
 _MIN_DATA_SHARE = 0.05
 
 #: `width_for(path, paths of the enclosing lists, longest length)` is the width that lists will get.
-#: It is None if they are left alone, or get a width that the user has asked for.
+#: The width is None for lists that are left alone, or that get a width that the user has asked for.
 WidthFor = Callable[[Path, tuple[Path, ...], int], int | None]
 
 

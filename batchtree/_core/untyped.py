@@ -78,7 +78,7 @@ def with_one_item_type(nodes: Sequence[Any]) -> list[Any]:
         needs_type = [is_untyped(node) for node in nodes]
     if all(needs_type):
         return with_markers_beside(nodes, nodes[0])
-    model = next(node for node, is_needy in zip(nodes, needs_type) if not is_needy)
+    model = next(node for node, lacks_type in zip(nodes, needs_type) if not lacks_type)
     typed = list(nodes)
     for i, node in enumerate(nodes):
         if needs_type[i]:

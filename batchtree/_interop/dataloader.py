@@ -56,7 +56,7 @@ def _as_if_stacked(minibatch: Container) -> Tree:
     """A gathered minibatch with the leaves that stacking its rows would have given."""
     is_main_process = get_worker_info() is None
     if is_main_process and core.traits_of(core.flatten(minibatch)).fast_backend is not None:
-        return minibatch  # It has no objects, and is not in shared memory.
+        return minibatch  # No leaf holds objects, or is in shared memory.
 
     def restacked(leaf: Array) -> Array:
         if backends.dtype_name(leaf) == "object" and leaf.ndim == 1:

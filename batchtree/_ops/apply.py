@@ -122,7 +122,7 @@ def _on_items(fn: Callable[..., Any], trees: list[Tree], is_chosen: FieldTest | 
 
 
 def _leading_ranks(shapes: list[FieldShape]) -> list[int]:
-    """For each operand, how many axes run over the items. In one item for all, none do."""
+    """For each operand, how many axes run over the items: none, if it is one item for all."""
     deepest = shapes[0]
     for shape in shapes:
         if shape.wrapped_rank > deepest.wrapped_rank:

@@ -142,7 +142,7 @@ def _convert_leaves(
 
 
 def _repeated_markers(flat: Flat) -> dict[int, int]:
-    """For each marker that is the very array of an earlier one, its position and the earlier's.
+    """For each marker that is the same array as an earlier marker: `{position: earlier position}`.
 
     Such an array moves once, so that the wrappers still share it, and pair with no check.
     """
@@ -159,6 +159,7 @@ def _repeated_markers(flat: Flat) -> dict[int, int]:
 
 
 def _without(items: Sequence[Any], repeats: dict[int, int]) -> list[Any]:
+    """One item for each leaf, with those of the `_repeated_markers` left out."""
     if not repeats:
         return list(items)
     return [x for i, x in enumerate(items) if i not in repeats]

@@ -145,7 +145,7 @@ def as_branches(tree: Tree, paths: Iterable[PathLike]) -> Branches | None:
 def _keeping(tree: Tree, kept: Branches) -> Tree:
     """The tree with only some fields, still inside the wrappers that they were in."""
     children = core.children_of(tree)
-    if children is None:  # Then it is a wrapper, since a path leads through it.
+    if children is None:  # A path leads through the tree, so it is a wrapper.
         return core.rewrap(tree, _keeping(tree.values, kept), core.marker_of(tree))
     fields = {}
     for key, below in kept.items():
@@ -156,7 +156,7 @@ def _keeping(tree: Tree, kept: Branches) -> Tree:
 def without_fields(tree: Tree, dropped: Branches) -> Tree:
     """The tree without some fields. Their parents stay, even if they are left empty."""
     children = core.children_of(tree)
-    if children is None:  # Then it is a wrapper, since a path leads through it.
+    if children is None:  # A path leads through the tree, so it is a wrapper.
         return core.rewrap(tree, without_fields(tree.values, dropped), core.marker_of(tree))
     fields = children.copy()
     for key, below in dropped.items():

@@ -77,10 +77,11 @@ def group(tree: Any, /, by: Any) -> tuple[Any, Any]:
 
 
 def _rows_by_group(index: Array) -> Array:
-    """The stable order of group numbers. With its row in its low bits, no key ties with another."""
+    """The row numbers sorted by their group numbers, with each group's rows in order."""
     bits = len(index).bit_length()
     if not _MANY_ROWS <= len(index) < 2**31:
         return np.argsort(index, stable=True)
+    # With the row number in the low bits no two keys tie, so any sort is stable.
     keys = index << bits | np.arange(len(index))
     keys.sort()  # Several times as fast as a stable argsort.
     return keys & (2**bits - 1)

@@ -184,7 +184,7 @@ def unpad(lists: Ragged | Packed, /) -> Any:
 
 
 def _cut_to_lengths(values: Tree, lengths: Any) -> Any:
-    """A Ragged's values cut to `lengths`: one int, or a list of them with a level an axis."""
+    """A Ragged's values cut to `lengths`: one int, or nested lists with a level for each axis."""
     if not isinstance(lengths, list):
         return select_rows(values, slice(lengths))
     if not core.flatten(values).leaves:  # Then there is no row to pick.

@@ -69,9 +69,9 @@ def _is_readable(leaf: Any) -> bool:
     """Whether this process has a leaf's values, and an ordinary array could take its place."""
     if backends.is_traced(leaf) or backends.is_remote(leaf):
         return False
-    torch = backends.TORCH
-    if backends.of(leaf) is not torch:
+    if backends.of(leaf).NAME != "torch":
         return True
+    torch = backends.TORCH
     # A subclass is more than its values: a copy of a Parameter would be lost to its optimizer.
     return type(leaf) is torch.ARRAY_TYPE and torch.has_own_storage(leaf) and not leaf.is_quantized
 
@@ -109,5 +109,5 @@ def _are_zeros(items: Array) -> bool:
     if items.dtype.kind == "O":
         return all(item is None for item in items.flat)
     if items.dtype.hasobject:  # Its bits are pointers.
-        return items.size == 0
+        return len(items) == 0
     return not np.count_nonzero(items.reshape(-1).view(np.uint8))

@@ -21,7 +21,7 @@ from ..._records.spec import Spec, outline
 from ..files import file_name
 from .reduce import reduce_rows
 from .rows import Rows
-from .sizes import PART_ROWS, parts_of
+from .sizes import PART_ROWS, read_in_parts
 from .store import Source, Store, open_store
 from .windows import read_windows
 
@@ -107,7 +107,7 @@ class Dataset(OnDisk):
         return f"Dataset({size}: {shown})" if shown else f"Dataset({size})"
 
     def _repr_html_(self) -> str:
-        # The files that hold the first rows may have far larger ones than the others.
+        # The files that hold the first rows may have far larger rows than the other files.
         owners = self._store.shard_numbers(self._numbers(slice(FIRST_ROWS)))
         return render_store(
             f"Dataset of {self._size_in_words()}",
@@ -121,7 +121,7 @@ class Dataset(OnDisk):
         return f"{counted(len(self), 'row')} in {counted(len(self._store.shards), 'file')}"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        # Every function asks this of what it takes for a leaf, so none mistakes it for one.
+        # Every function calls this on an unknown object, so none takes a Dataset for a leaf.
         raise TypeError(
             "A Dataset is on disk, and is no tree or array. Read rows with ds[idx] or ds[:], or "
             "go through them with bt.split(ds, size). Its spec is ds.spec."
@@ -241,7 +241,8 @@ class Dataset(OnDisk):
     def _batchtree_parts(self) -> Iterator[Tree]:
         """All rows in parts of a bounded size, with lists packed. There is at least one part."""
         yield self._store.in_libraries(self._store.no_rows)
-        yield from map(self._store.in_libraries, parts_of(self._store, self._rows, _PART_BYTES))
+        for part in read_in_parts(self._store, self._rows, _PART_BYTES):
+            yield self._store.in_libraries(part)
 
     def _checked_index(self, idx: Any) -> Any:
         """A user's index as a slice, or as an int or array of positions in `range(len(self))`."""
@@ -272,7 +273,7 @@ class Dataset(OnDisk):
         return self._rows.sliced(idx).numbers() if isinstance(idx, slice) else self._rows.at(idx)
 
     def _read(self, idx: slice | Array) -> Tree:
-        """Those rows, with NumPy leaves and with lists packed."""
+        """The rows at a slice or at positions, with NumPy leaves and with lists packed."""
         return self._store.read(self._numbers(idx))
 
     def _finished(self, tree: Tree, batch_shape: Shape | None = None) -> Tree:
@@ -314,7 +315,7 @@ def _is_dataset(member: Any) -> bool:
 
 
 def _absolute_path(path: Any) -> str:
-    """The working folder may change, or be another in a worker."""
+    """A user's path made absolute, since the working folder may change, or differ in a worker."""
     name = file_name(path, _USAGE, "source")
     return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
 

@@ -17,7 +17,7 @@ from ..._core import Batch, Masked, NameOf, Packed, Path, Ragged, Static, Tree, 
 
 
 def can_be_absent(tree: Tree) -> bool:
-    """Whether flags can say that a row lacks this tree. One of only Statics is in every row."""
+    """Whether flags can say that a row lacks this tree. Every row has a tree of only Statics."""
     if core.flatten(tree).leaves:
         return True
     return not any([isinstance(part, Static) for _, part in core.parts_of(tree)])
@@ -56,7 +56,10 @@ def form_conflict(
 
 
 def _form(tree: Tree, batch_shape: Shape) -> list[Any]:
-    """An entry for each level of lists, and one for the items. It stops where no value is left."""
+    """What must agree for a join: "lists" for each level of lists, and then the items' key.
+
+    The form ends early at a level that has no values, since those could be of any form.
+    """
     if tree is None or isinstance(tree, Static) or math.prod(batch_shape) == 0:
         return []
     if not isinstance(tree, Wrapper):

@@ -20,7 +20,7 @@ from ..._ops.index import read_keys, select_rows
 from ..._ops.reduce import reduce
 from .readers import OutputLeaf
 from .rows import Rows
-from .sizes import parts_of
+from .sizes import read_in_parts
 from .store import Store, in_its_library
 
 _OPS = ("sum", "count", "mean", "var", "std", "min", "max")
@@ -58,7 +58,7 @@ def reduce_rows(
     totals = {place.path: _Totals(op, axes) for place in places if place.marker_kind is None}
     examples = _Examples(axes)
     start = 0
-    for part in parts_of(store, rows, _PART_BYTES):
+    for part in read_in_parts(store, rows, _PART_BYTES):
         flat = core.flatten(part)
         part = core.rebuild(flat, list(map(_as_numbers, flat.leaves, store.outputs)))
         examples.search(part, start)
@@ -72,7 +72,7 @@ def reduce_rows(
 
 
 def _as_numbers(leaf: Array, output: OutputLeaf) -> Array:
-    """A leaf that was read, in a dtype that NumPy can add, if its own is one such as bfloat16."""
+    """A leaf that was read, in a dtype that NumPy can add: bfloat16 becomes float32."""
     if output.type.key_kind is not None:  # Random keys can only be counted.
         return leaf[..., 0]
     dtype = output.type.dtype
@@ -232,7 +232,8 @@ def _with_figures(result: Tree, totals: dict[Path, _Totals], ddof: int) -> Tree:
     flat = core.flatten(result)
     places = core.places_of(flat)
     on_host = [backends.host(leaf) for leaf in flat.leaves]
-    # The figures are padded, but the result may hold a Packed. Its items' numbers show the way.
+    # The figures are padded, but the result may hold a Packed. So the result's values are numbered,
+    # and padding those numbers tells which value each figure belongs to.
     numbered = [
         x if place.marker_kind else np.arange(x.size).reshape(x.shape)
         for place, x in zip(places, on_host)

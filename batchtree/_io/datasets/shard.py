@@ -107,8 +107,8 @@ class _Descriptor:
         close(self.number)
 
 
-#: The shards of all data sets that hold a descriptor, oldest first. It needs no lock, which a fork
-#: could leave held.
+#: The shards of all data sets that hold a descriptor, oldest first. A deque needs no lock, which a
+#: fork could leave held.
 _opened: deque["weakref.ref[Shard]"] = deque()
 
 
@@ -152,7 +152,7 @@ class Shard:
                 self.rows = core.length_of(core.flatten(self.tree))
             except (TypeError, ValueError) as error:
                 raise cannot_load(path, error) from None
-        #: It covers the checksums of the tensors, and so stands for all that the file holds.
+        #: The header's checksum covers those of the tensors, and so stands for the whole file.
         self.checksum: str = reader.metadata[CHECKSUM_KEY]
         if checksum is not None:
             self.require_header_checksum(checksum)

@@ -12,17 +12,19 @@ from ..._ops.coerce import too_deep
 from .rows import Rows, as_array
 from .store import Store
 
+#: The objects that a file can hold, and that hold others.
 CONTAINERS = (dict, list, tuple)
 #: The most rows in a part.
 PART_ROWS = 2**18
+#: The rows in the first part, and the factor by which a part may outgrow the one before.
 _GROWTH = 16
 
 
-def parts_of(store: Store, rows: Rows, part_bytes: int) -> Iterator[Tree]:
+def read_in_parts(store: Store, rows: Rows, part_bytes: int) -> Iterator[Tree]:
     """The rows in order, about `part_bytes` at a time, as `store.read` gives them.
 
     A shard's mean row says how many rows fit. But a view may have picked the largest, so parts also
-    start small, and grow by what the last one really took.
+    start small, and grow by the memory that the last part took.
     """
     start = 0
     count = _GROWTH

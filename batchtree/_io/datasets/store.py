@@ -30,7 +30,7 @@ class Source(NamedTuple):
     """Files and folders that were opened together. Pickles hold these, as plain tuples."""
 
     paths: tuple[str, ...]
-    #: Those of the shards' headers, end to end. None until the files have been opened.
+    #: The checksums of the shards' headers, end to end. None until the files have been opened.
     checksums: str | None = None
     #: The path of every field that is read, and of every parent of one. None stands for all.
     kept: frozenset[Path] | None = None
@@ -52,7 +52,7 @@ class Store:
         #: The number of each shard's first row, and last the number of rows.
         self._shard_offsets = core.offsets_from_lengths(row_counts)
         shard_counts = [len(source.checksums or "") // _CHECKSUM_DIGITS for source in sources]
-        #: The same for each source.
+        #: The number of each source's first row, and last the number of rows.
         self.source_offsets = self._shard_offsets[[0, *accumulate(shard_counts)]]
         #: For each shard, the bytes in its mean row.
         self.row_bytes = np.array([shard.size for shard in shards]) / row_counts.clip(1)
@@ -130,14 +130,15 @@ def open_store(sources: Sequence[Source], fields: Sequence[PathLike] | None = No
 
 
 def _open_shards(source: Source) -> list[Shard]:
-    """A source's shards, which must be those that it had, if it has been opened before."""
+    """A source's shards. If the source has been opened before, they must be the same files."""
     shards: list[Shard] = []
     for path in source.paths:
         if os.path.isdir(path):
             shards += open_folder(path)
             continue
         shard = Shard(path)
-        # `Batch()` is what a writer with no records saves. Only records can have given it fields.
+        # A writer with no records saves `Batch()`. Fields with no leaves come from records such as
+        # {"a": {}}, whose number the file cannot tell.
         has_lost_rows = core.children_of(shard.tree) and not core.flatten(shard.tree).leaves
         if has_lost_rows and len(source.paths) > 1:
             raise no_leaves(repr(path))

@@ -44,7 +44,7 @@ class _Subtree(NamedTuple):
     tree: Tree
     #: The leading axes of its leaves, which are read as one axis of rows.
     row_axes: Shape
-    #: Whether it has no rows, as in lists that are all empty. It then has no say against others.
+    #: Whether the tree has no rows, as in lists that are all empty. Other shards then set its type.
     is_empty: bool
 
     def with_tree(self, tree: Tree) -> "_Subtree":
@@ -75,7 +75,7 @@ def _is_missing(part: _Subtree) -> bool:
 
 
 def _is_untyped(part: _Subtree) -> bool:
-    """Whether it is the empty array that a bare `[]` gives, whose dtype is only a guess."""
+    """Whether the part is the empty array that a bare `[]` gives, whose dtype is only a guess."""
     leaf = part.tree
     has_default_dtype = isinstance(leaf, StoredLeaf) and leaf.type.dtype == core.UNTYPED_DTYPE
     return part.is_empty and has_default_dtype and not part.row_shape(leaf)
@@ -297,14 +297,14 @@ class _Unifier:
         )
 
     def _has_items(self, part: _Subtree, path: Path) -> bool:
-        """Whether any length or offset is not 0. It also checks a Packed's first offset."""
+        """Whether any length or offset is not 0. This also checks a Packed's first offset."""
         marker = core.marker_of(part.tree)
         if marker.has_items is None:
             marker.has_items = any(x.any() for x in self._pieces(part, marker, path))
         return bool(marker.has_items)
 
     def _pieces(self, part: _Subtree, leaf: StoredLeaf, path: Path) -> Iterator[Array]:
-        """A part's leaf or marker, flat, in pieces that start small, as the first may be enough."""
+        """A part's leaf or marker, flattened, in pieces that grow: a search may stop early."""
         shard = self._shards[part.shard]
         (tensor,) = leaf.tensors
         size = tensor.end - tensor.start

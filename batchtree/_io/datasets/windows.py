@@ -89,7 +89,7 @@ def _flag_reader(store: Store, path: Any, steps_shape: Shape) -> Any:
     field = read_keys(store.no_rows, keys)
     is_array = isinstance(field, np.ndarray)
     if not is_array or field.dtype.kind not in "biuf" or field.shape[1:] != steps_shape[1:]:
-        if is_array:  # For the error, it gets as many rows as the Dataset, and takes no memory.
+        if is_array:  # For the error: a view with the Dataset's rows, which takes no memory.
             shape = (steps_shape[0], *field.shape[1:])
             field = np.broadcast_to(np.zeros((), field.dtype), shape)
         require_flags(field, steps_shape, core.show(path))

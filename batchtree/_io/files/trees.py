@@ -71,7 +71,7 @@ def encode_tree(
     if isinstance(tree, Buffer):
         try:
             state = encode_tree(tree._batchtree_to_record(), writer, path, route)
-        except TypeError as error:  # Its advice is bt.drop.
+        except TypeError as error:  # The message advises bt.drop.
             error.add_note("A buffer's fields cannot be dropped. Use pickle for this one.")
             raise
         return {"type": "buffer", "state": state}
@@ -115,7 +115,7 @@ def _encode_leaf(
         if leaf.dtype.kind in "OT":
             return encode_objects(core.keep_present(leaf, real), path, name, writer)
     elif backends.of(leaf) is backends.NUMPY:  # That back end also takes all that is no array.
-        if real is not None:  # A mask is passed only if it hides something: so, this scalar.
+        if real is not None:  # A mask is passed only if it hides a value, here the only one.
             return _encode_leaf(zero_like(leaf), path, name, writer, None)
         return {"type": "scalar", "value": encode_value(leaf, path)}
     return encode_array(leaf, path, name, writer, real)
