@@ -70,14 +70,15 @@ class _RunningChecksum:
         self._after_full_blocks: list[int] = []
 
     def add(self, piece: Any) -> None:
-        rest = memoryview(piece)
-        while len(rest) > 0:
-            in_block = rest[: BLOCK_BYTES - self._size % BLOCK_BYTES]
-            self.value = zlib.crc32(in_block, self.value)
-            self._size += len(in_block)
-            if self._size % BLOCK_BYTES == 0:
-                self._after_full_blocks.append(self.value)
-            rest = rest[len(in_block) :]
+        data = memoryview(piece)
+        value, start = self.value, 0
+        # This loop sets the pace of a large save, so it does nothing but sum and note.
+        for end in range(BLOCK_BYTES - self._size % BLOCK_BYTES, len(data) + 1, BLOCK_BYTES):
+            value = zlib.crc32(data[start:end], value)
+            self._after_full_blocks.append(value)
+            start = end
+        self.value = zlib.crc32(data[start:], value)
+        self._size += len(data)
 
     def block_table(self) -> bytes:
         values = [*self._after_full_blocks, self.value][: block_count(self._size)]
