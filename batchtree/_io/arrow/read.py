@@ -51,17 +51,15 @@ class ColumnSite(NamedTuple):
 
     def below(self, slots: Slots, column: ArrowColumn) -> "ColumnSite":
         """The site of a column that has one value for each of the `slots` in use."""
-        return self._replace(slots=slots, count_in_use=column.size, axes=())
+        return ColumnSite(slots, column.size, self.hints, (), self.path, self.depth)
 
 
 def read_column(column: ArrowColumn, tags: Tags, site: ColumnSite) -> Tree:
     """A column as a tree, which is a Masked if the column has nulls or is marked as optional."""
     if site.depth > core.MAX_DEPTH:
         raise too_deep(site.path)
-    is_masked = tag.MASKED in tags or site.hints.is_optional
-    site = site._replace(hints=site.hints.past_optional())
-    if is_masked:
-        return _read_masked(column, tags, site)
+    if tag.MASKED in tags or site.hints.is_optional:
+        return _read_masked(column, tags, site._replace(hints=site.hints.past_optional()))
     has_null_type = pyarrow().types.is_null(column.type)
     if has_null_type and tags.get(tag.NODE) == tag.NONE:
         return None
@@ -181,12 +179,12 @@ def read_fields(
 ) -> Tree:
     """The fields of a struct, or the columns of a table, as a Batch or tuple."""
     names = [field.name for field in fields]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(
-                f"{count} columns are named {core.show((*site.path, name))}, but a Batch has one "
-                "field of each name. Rename them first, as with table.rename_columns."
-            )
+    if len(set(names)) < len(names):
+        name, count = Counter(names).most_common(1)[0]
+        raise ValueError(
+            f"{count} columns are named {core.show((*site.path, name))}, but a Batch has one "
+            "field of each name. Rename them first, as with table.rename_columns."
+        )
     is_tuple = _is_tuple(names, tags)
     keys: list[Key] = list(range(len(names))) if is_tuple else names
     hints = site.hints.by_key(keys, site.path, may_add=False)
@@ -205,8 +203,9 @@ def read_fields(
 
 def _is_tuple(names: list[str], tags: Tags) -> bool:
     """Whether a struct was written from a tuple, and still has the fields of one."""
-    has_tuple_names = tag.NAMEDTUPLE in tags or names == [str(i) for i in range(len(names))]
-    return tags.get(tag.NODE) == tag.TUPLE and has_tuple_names
+    if tags.get(tag.NODE) != tag.TUPLE:
+        return False
+    return tag.NAMEDTUPLE in tags or names == [str(i) for i in range(len(names))]
 
 
 def _container(children: dict[str, Tree], tags: Tags, path: Path) -> Tree:

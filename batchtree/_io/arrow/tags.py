@@ -46,10 +46,13 @@ def tagged_field(name: str, data_type: Any, tags: Tags) -> Any:
 
 def tags_of(field: Any) -> Tags:
     """A field's tags without their prefix, and Arrow's keys for an extension type."""
+    metadata = field.metadata
+    if not metadata:
+        return {}
     prefix = _PREFIX.encode()
     return {
         key.removeprefix(prefix).decode(errors="replace"): value.decode(errors="replace")
-        for key, value in (field.metadata or {}).items()
+        for key, value in metadata.items()
         if key.startswith((prefix, b"ARROW:extension:"))
     }
 

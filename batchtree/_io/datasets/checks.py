@@ -41,7 +41,7 @@ class BlockChecker:
         self._has_passed = np.frombuffer(shards.record, bool)
         #: The tensor's part of the record, for each shard that has it.
         self._spans: dict[int, range] = {}
-        #: Added to a position in a shard's file, this gives one at BLOCK_BYTES to a byte of record.
+        #: For each shard: `(position in its file + shift) // BLOCK_BYTES` is a place in the record.
         self._shifts = np.zeros(len(shards), np.int64)
         for i, tensor in tensors.items():
             first = shards.first_blocks[i, tensor.name]

@@ -278,7 +278,7 @@ class Dataset(OnDisk):
 
     def _finished(self, tree: Tree, batch_shape: Shape | None = None) -> Tree:
         """What `_read` gave, as the user gets it. The rows take the `batch_shape`, if given."""
-        if not self._is_packed:
+        if self._store.has_lists and not self._is_packed:
             try:
                 tree = core.pad_every_packed(tree)
             except ValueError as error:  # The limit on padding.

@@ -127,8 +127,11 @@ class LeafReader:
         for i, leaf in stored.items():
             by_type.setdefault(leaf.type, {})[i] = leaf
         self._sources = [_OneTypeReader(shards, x, row_shape, path) for x in by_type.values()]
+        self._is_alike_in_all_shards = len(by_type) == 1 and len(stored) == len(shards)
 
     def read(self, runs: Runs) -> Array:
+        if self._is_alike_in_all_shards and runs.count > 0:
+            return self._read_from(self._sources[0], runs)
         masks = [source.has_shard[runs.shards] for source in self._sources]
         for source, has_run in zip(self._sources, masks):
             if 0 < np.count_nonzero(has_run) == len(has_run):  # One source has every run.

@@ -152,8 +152,9 @@ class ListsReader(TreeReader):
 
     def read(self, runs: Runs, present: Array | None) -> Tree:
         owners, starts, lengths = self._read_spans(runs, present)
-        items = self.items.read(merged_runs(owners, starts, lengths), None)
-        lists = core.make_packed(items, core.offsets_from_lengths(lengths))
+        offsets = core.offsets_from_lengths(lengths)
+        items = self.items.read(merged_runs(owners, starts, lengths, offsets.item(-1)), None)
+        lists = core.make_packed(items, offsets)
         if not self.inner_axes:
             return lists
         padded = core.pad_every_packed(lists, self.marker_output.path)  # A Packed has one axis.

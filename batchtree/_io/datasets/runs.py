@@ -59,8 +59,11 @@ class Runs:
         return Spans(self.starts, self.lengths).positions()
 
 
-def merged_runs(shards: Array, starts: Array, lengths: Array) -> Runs:
-    """Runs with the empty ones left out, and those that follow on from each other joined."""
+def merged_runs(shards: Array, starts: Array, lengths: Array, count: int | None = None) -> Runs:
+    """Runs with the empty ones left out, and those that follow on from each other joined.
+
+    `count` is the sum of the lengths, if the caller has it.
+    """
     # On small arrays, `count_nonzero` is quicker than `all` and `any`.
     if np.count_nonzero(lengths) < len(lengths):
         is_used = lengths > 0
@@ -69,8 +72,8 @@ def merged_runs(shards: Array, starts: Array, lengths: Array) -> Runs:
     if np.count_nonzero(follows_on):
         is_break = ~follows_on | (shards[1:] != shards[:-1])
         firsts = np.flatnonzero(np.append(True, is_break))
-        return Runs(shards[firsts], starts[firsts], np.add.reduceat(lengths, firsts))
-    return Runs(shards, starts, lengths)
+        return Runs(shards[firsts], starts[firsts], np.add.reduceat(lengths, firsts), count)
+    return Runs(shards, starts, lengths, count)
 
 
 class TensorReader:

@@ -121,16 +121,9 @@ def _most_open() -> int:
     return min(_MOST_OPEN, max(1, limit // 8))  # The program needs the rest.
 
 
-class _Stamp(NamedTuple):
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     """A file whose stamp is the same is taken to be unchanged."""
-
-    inode: int
-    size: int
-    modified_ns: int
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Shard:
@@ -145,7 +138,9 @@ class Shard:
         #: The block tables that have been read since the file was opened, by their tensors' names.
         self._block_tables: dict[str, Array] = {}
         with open_file(path) as file:
-            self._stamp = _stamp(os.fstat(file.fileno()))
+            status = os.fstat(file.fileno())
+            self._stamp = _stamp(status)
+            self.size = status.st_size
             try:
                 reader = SafetensorsReader(file)
                 self.tree = read_tree(_HeaderDecoder(reader))
@@ -160,10 +155,6 @@ class Shard:
     def require_header_checksum(self, checksum: str) -> None:
         if checksum != self.checksum:
             raise self._replaced()
-
-    @property
-    def size(self) -> int:
-        return self._stamp.size
 
     def _replaced(self) -> ValueError:
         return cannot_load(
@@ -202,7 +193,7 @@ class Shard:
                 oldest._close()
         return descriptor
 
-    def _require_same_data(self, stamp: _Stamp) -> None:
+    def _require_same_data(self, stamp: tuple[int, int, int]) -> None:
         """Read all of the file, which has a new `stamp`, and raise if its content has changed.
 
         Blocks that passed before the change count for nothing here.

@@ -59,6 +59,7 @@ class Store:
         kept = [source.kept for source, count in zip(sources, shard_counts) for _ in range(count)]
         self.reader = unify(shards, kept)
         self.outputs = self.reader.outputs()
+        self._is_all_numpy = all([output.type.library == "numpy" for output in self.outputs])
 
     def keeping(self, paths: set[Path]) -> "Store":
         """A Store of only some fields, which shares the open files and what has been checked."""
@@ -82,7 +83,8 @@ class Store:
             numbers = np.arange(len(self.shards))
             return merged_runs(numbers, bounds[:-1] - offsets[:-1], np.diff(bounds))
         numbers = self.shard_numbers(rows)
-        return merged_runs(numbers, rows - offsets[numbers], np.ones(len(rows), np.int64))
+        lengths = np.ones(len(rows), np.int64)
+        return merged_runs(numbers, rows - offsets[numbers], lengths, len(rows))
 
     def read(self, rows: range | Array) -> Tree:
         """These rows, with NumPy leaves and with lists packed."""
@@ -91,6 +93,11 @@ class Store:
     @cached_property
     def no_rows(self) -> Tree:
         return self.read(range(0))
+
+    @cached_property
+    def has_lists(self) -> bool:
+        """Whether a read has a Packed in it."""
+        return core.flatten(self.no_rows).plan.has_packed
 
     @cached_property
     def no_rows_padded(self) -> Tree:
@@ -107,7 +114,7 @@ class Store:
 
         A read does this last, since JAX would compile any further step anew for each new shape.
         """
-        if all([output.type.library == "numpy" for output in self.outputs]):
+        if self._is_all_numpy:
             return tree
         flat = core.flatten(tree)
         return core.rebuild(flat, list(map(in_its_library, flat.leaves, self.outputs)))
