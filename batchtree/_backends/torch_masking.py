@@ -23,7 +23,7 @@ _INT_OF_SAME_SIZE = {
     torch.int32: torch.int32,
     torch.int64: torch.int64,
 }
-#: Below this many values, a call of an autograd Function costs more than the bits save.
+#: Below this many values, Python in the backward pass costs more than the bits save.
 _WORTH_A_FUNCTION = 2**14
 #: From this many values on, torch finds the norm of an item quickly.
 _LONG_ITEM = 32
@@ -66,7 +66,7 @@ class _ZeroOutside(torch.autograd.Function):
 
 def guard_gradient(mask: Array, x: Array) -> Array:
     """`x` itself, but its gradient is zero wherever `mask` is false."""
-    if not (private.is_eager() and private.is_plain(x)):
+    if not (private.is_eager() and private.is_plain(x)) or x.numel() < _WORTH_A_FUNCTION:
         return torch.where(mask, x, x.detach())
     alias = x.view_as(x)  # It costs no copy, and gives the hook a step of its own in the graph.
     if alias.grad_fn is not None:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import batchtree as bt
+from batchtree._backends import torch_masking
 
 from ..processes import run_code
 from ..trees import host, rows_of
@@ -71,10 +72,23 @@ def random_chain(rng, steps, count):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("seed", range(20))
-def test_a_chain_on_torch(rng, form):
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_a_chain_on_torch(rng, form, size, monkeypatch):
+    if size == "large":  # Large tensors have other kernels, which these then get.
+        monkeypatch.setattr(torch_masking, "_WORTH_A_FUNCTION", 0)
     chain = random_chain(rng, TORCH_STEPS, 5)
     for lengths in (SOME, NONE, FULL):
         check_on_torch(chain, form, lengths, rng)
+
+
+@pytest.mark.parametrize("fn", [F.gelu, torch.log], ids=["stays zero", "becomes NaN"])
+def test_the_padding_of_a_large_tensor_gets_no_gradient(fn):
+    lengths = torch.tensor([64, 0, 9, 30])
+    is_item = (torch.arange(64) < lengths[:, None])[..., None]
+    x = (torch.linspace(1, 2, 2**14).reshape(4, 64, 64) * is_item).requires_grad_()
+    (found,) = torch.autograd.grad(fn(bt.Ragged(x, lengths)).sum(1).sum(), x)
+    (expected,) = torch.autograd.grad(sum(fn(row[:n]).sum() for row, n in zip(x, lengths)), x)
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(("form", "seed"), list(zip(FORMS, range(3))))

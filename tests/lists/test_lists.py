@@ -204,6 +204,14 @@ def test_sort_is_exact_and_stable_at_the_ends_of_a_dtype(library, dtype, descend
         assert rows_of(order) == [
             sorted_by(range(len(x)), x, descending) for x in listed(rows_of(by))
         ]
+        assert bt.equal(bt.lists.sort(by, descending=descending), bt.lists.take(by, order))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_sort_keeps_the_order_of_signed_zeros(to, descending):
+    zeros = [0.0, -0.0, -0.0, 0.0] * 10
+    ordered = bt.lists.sort(to(bt.pad([zeros, [1.0]])), descending=descending)
+    assert np.array_equal(np.signbit(bt.to_list(ordered)[0]), np.signbit(zeros))
 
 
 def test_sort_takes_dates_fixed_strings_and_bfloat16():
