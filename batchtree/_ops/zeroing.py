@@ -84,12 +84,12 @@ def _zeroed_leaf(leaf: Any, real: Array | None) -> Any:
         return zero_like(leaf) if rank_of(leaf) == 0 else leaf
     if backend is backends.TORCH:
         return _zeroed_tensor(leaf, real)
-    return leaf if _are_zeros(backends.host(leaf)[~real]) else core.keep_present(leaf, real)
+    return leaf if _is_zeroed(backends.host(leaf), real) else core.keep_present(leaf, real)
 
 
 def _zeroed_tensor(tensor: Array, real: Array) -> Array:
     bits = with_numpy_dtype(tensor)
-    if _are_zeros(backends.host(bits)[~real]):
+    if _is_zeroed(backends.host(bits), real):
         return tensor
     zeroed = core.keep_present(bits, real).view(tensor.dtype)
     return zeroed.requires_grad_(tensor.requires_grad)
@@ -104,8 +104,13 @@ def with_numpy_dtype(tensor: Array) -> Array:
     return tensor.view(torch.DTYPES[f"int{8 * tensor.itemsize}"])
 
 
-def _are_zeros(items: Array) -> bool:
-    """Whether a new array holds only zero bits, or for objects only None."""
+def _is_zeroed(x: Array, real: Array) -> bool:
+    """Whether a NumPy array has only zero bits, or for objects None, where `real` is false."""
+    if x.shape == real.shape and x.dtype.kind in "biuf" and x.itemsize <= 8:
+        # For single numbers, a pass over all is several times quicker than picking the padding.
+        is_nonzero = x.view(f"u{x.itemsize}") != 0
+        return not np.count_nonzero(is_nonzero & ~real)
+    items = x[~real]
     if items.dtype.kind == "O":
         return all(item is None for item in items.flat)
     if items.dtype.hasobject:  # Its bits are pointers.
