@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import _core as core
 from .._core import Tree
-from .pictures import WIDTH, Chart, histogram, share_bar, thumbnails
+from .images import find_images
+from .pictures import WIDTH, Chart, histogram, png_uri, share_bar
 from .rows import FIRST_ROWS, record_table, rows_table
 from .sampling import LeafInfo, Markers, leaves_in, sample
 from .strings import Tally, may_hold_text, sample_text
@@ -235,10 +236,15 @@ class _FieldGrid:
     def _images(self, field: Field, depth: int) -> str:
         if field.leaf is None or self.image_fields == _MAX_IMAGE_FIELDS:
             return ""
+        images = find_images(field.leaf, field.markers, self.batch_rank)
+        if images is None:
+            return ""
         figures = []
-        for index, uri in thumbnails(field.leaf, field.markers, self.batch_rank):
-            caption = span("bt-dim", str(list(index))) if index else ""
-            figures.append(f'<span><img alt="thumbnail" src="{uri}">{caption}</span>')
+        for index, height, width, pixels in images.thumbnails():
+            place = str(list(index)) if index else ""
+            size = f"{height}\N{MULTIPLICATION SIGN}{width}" if images.list_count else ""
+            caption = span("bt-dim", f"{place} {size}".strip())
+            figures.append(f'<span><img alt="thumbnail" src="{png_uri(pixels)}">{caption}</span>')
         if not figures:
             return ""
         self.image_fields += 1

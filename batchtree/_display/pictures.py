@@ -1,15 +1,13 @@
-"""Small inline charts of a sample, and thumbnails of leaves that look like images."""
+"""Small inline pictures: charts of a sample as SVG, and pixels as PNG."""
 
 import base64
-import math
 import struct
 import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.dtypes import Array, Shape
-from .sampling import LeafInfo, Markers, present_positions, read
+from .._backends.dtypes import Array
 from .words import number, percent
 
 WIDTH, _HEIGHT, _BINS = 96, 18, 24
@@ -31,8 +29,6 @@ def _svg(label: str, body: str) -> str:
 def share_bar(flags: Array, word: str) -> Chart:
     """A bar for the share of the flags that are true. `word` says what true means."""
     count, total = int(flags.sum()), len(flags)
-    if not total:
-        return Chart()
     width = round(WIDTH * count / total)
     if 0 < count < total:  # Then the bar must look neither empty nor full.
         width = min(max(width, 1), WIDTH - 1)
@@ -84,51 +80,13 @@ def _stretched(values: Array) -> Array:
     return (values - values.min()) / (values.max() - values.min())
 
 
-_THUMBNAILS, _MAX_SIDE = 6, 64
+def png_uri(pixels: Array) -> str:
+    """The data URI of an image of shape `[height, width, 1 or 3]`."""
+    encoded = base64.b64encode(_png(_as_bytes(pixels))).decode()
+    return f"data:image/png;base64,{encoded}"
 
 
-def thumbnails(leaf: LeafInfo, markers: Markers, batch_rank: int) -> list[tuple[Shape, str]]:
-    """The index and data URI of a few present images, if the leaf's last axes look like one."""
-    shape = leaf.shape or ()
-    first_item_axis = max([batch_rank, *[marker.padded_rank for marker in markers]])
-    layout = _image_layout(shape[first_item_axis:], leaf)
-    if not layout:
-        return []
-    batch_shape = shape[: -len(layout)]
-    positions = present_positions(batch_shape, markers).values
-    picks = np.linspace(0, len(positions) - 1, min(_THUMBNAILS, len(positions))).round().astype(int)
-    sizes = dict(zip(layout, shape[len(batch_shape) :]))
-    step = math.ceil(max(sizes["H"], sizes["W"]) / _MAX_SIDE)
-    # Every `step`th pixel, without any alpha channel.
-    parts = [slice(3) if axis == "C" else slice(None, None, step) for axis in layout]
-    found = []
-    for position in positions[picks]:
-        index = tuple(map(int, np.unravel_index(position, batch_shape)))
-        pixels = read(leaf, (*index, *parts))
-        pixels = np.moveaxis(pixels, 0, -1) if layout == "CHW" else np.atleast_3d(pixels)
-        encoded = base64.b64encode(_png(_as_bytes(pixels))).decode()
-        found.append((index, f"data:image/png;base64,{encoded}"))
-    return found
-
-
-def _image_layout(shape: Shape, leaf: LeafInfo) -> str:
-    """A guess at the last axes, as "HWC", "CHW" or "HW" (height, width, channels); else empty."""
-
-    def is_picture(sides: Shape, least: int) -> bool:
-        return least <= min(sides) and max(sides) <= 4 * min(sides)
-
-    if len(shape) < 2 or not (leaf.dtype == "uint8" or leaf.kind in "fb"):
-        return ""
-    if len(shape) > 2 and shape[-1] in (1, 3, 4) and is_picture(shape[-3:-1], 8):
-        return "HWC"
-    if len(shape) > 2 and shape[-3] in (1, 3) and is_picture(shape[-2:], 8):
-        return "CHW"
-    # Floats of shape [tokens, features] are far more common than oblong grey images.
-    is_grey = leaf.kind != "f" or shape[-1] == shape[-2]
-    return "HW" if is_grey and is_picture(shape[-2:], 16) else ""
-
-
-def _as_bytes(pixels: Array) -> Any:
+def _as_bytes(pixels: Array) -> Array:
     """Floats from 0 to 1 keep their brightness, and any others are stretched to that range."""
     if pixels.dtype == np.uint8:
         return pixels

@@ -5,7 +5,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .sampling import LeafInfo, Markers, first_positions, present_positions, read
+from .sampling import (
+    Index,
+    LeafInfo,
+    Markers,
+    first_positions,
+    indexed_shape,
+    present_positions,
+    read,
+)
 from .words import brief
 
 ABSENT = "--"
@@ -60,33 +68,31 @@ def _present_pieces(leaf: LeafInfo, markers: Markers) -> _Pieces:
         yield ", ...", False
 
 
-def _pieces(leaf: LeafInfo, markers: Markers, index: tuple[int, ...]) -> _Pieces:
+def _pieces(leaf: LeafInfo, markers: Markers, index: Index) -> _Pieces:
     """`leaf[index]` as nested lists, without padding. Values are read only as they are shown."""
-    # Down to the first Packed, the index runs over that node's rows and not the leaf's axes.
-    shape = next((x.shape for x in markers if x.has_offsets), leaf.shape) or ()
-    start = 0
-    size = shape[len(index)] if len(index) < len(shape) else None  # None for a single value.
+    shape = indexed_shape(leaf, markers)
+    items = range(shape[len(index)]) if len(index) < len(shape) else None  # None for one value.
     for i, marker in enumerate(markers):
-        if marker.rank == len(index):
-            if marker.has_offsets:
-                start, size = [int(x[0]) for x in marker.spans(np.array(index))]
-                markers, index = markers[i + 1 :], ()  # The items have an axis of their own.
-                break
-            length_or_flag = read(marker.leaf, index)
-            if marker.kind.holds_lists:
-                size = min(int(length_or_flag), size or 0)
-            elif not length_or_flag:
-                yield ABSENT, False
-                return
-    if size is None:
+        if marker.rank != len(index):
+            continue
+        if marker.kind.holds_lists:
+            index, start, length = marker.lists_at(index)
+            markers = markers[i + 1 :]
+            capacity = indexed_shape(leaf, markers)[len(index)]
+            items = range(start, min(start + length, capacity))
+            break
+        if not read(marker.leaf, index):
+            yield ABSENT, False
+            return
+    if items is None:
         item = read(leaf, index)
         if item.dtype.kind in "US":  # One fixed-width string may be huge.
             item = item.astype(f"{item.dtype.kind}{_WIDTH + 1}")
         yield brief(item[()], _WIDTH - 8), True
         return
     yield "[", False
-    for i in range(size):
-        if i:
+    for i in items:
+        if i != items.start:
             yield ", ", False
-        yield from _pieces(leaf, markers, (*index, start + i))
+        yield from _pieces(leaf, markers, (*index, i))
     yield "]", False

@@ -7,12 +7,13 @@ are bounded, and no field can crowd out another. The fields are those of `text.o
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from html import escape
-from typing import TypeAlias
 
 import numpy as np
 
+from .._backends.dtypes import Shape
+from .images import Images, find_images
 from .preview import ABSENT
-from .sampling import read
+from .sampling import Index, read
 from .strings import may_hold_text, sample_text
 from .styles import span
 from .text import VALUES, Field, brief_shape
@@ -28,8 +29,6 @@ _MAX_BLOCKS, _MAX_INLINE = 6, 72
 _SHORT, _FOLD_CHARACTERS, _FOLD_LINES = 40, 200, 4
 #: A field of records or long text gets this many times the budget of another.
 _BULKY_WEIGHT = 8
-#: An index into the leading axes of a field.
-_Index: TypeAlias = tuple[int, ...]
 
 
 def rows_table(root: Field, labels: Sequence[str]) -> str:
@@ -84,6 +83,7 @@ class _Cells:
     def __init__(self, scale: int) -> None:
         self.scale = scale
         self._bulky: dict[int, bool] = {}
+        self._images: dict[int, Images | None] = {}
 
     def is_bulky(self, field: Field) -> bool:
         """Whether the field holds records or long text, and not a few words or numbers."""
@@ -98,7 +98,7 @@ class _Cells:
         return self._bulky[id(field)]
 
     def table(
-        self, group: Field, indices: Sequence[_Index], budget: int, labels: Sequence[str] = ()
+        self, group: Field, indices: Sequence[Index], budget: int, labels: Sequence[str] = ()
     ) -> str:
         """A line for each index, after its label if there are any, and a column for each field."""
         columns, more = self._allot(group, (budget - _TABLE_MARKUP) // len(indices))
@@ -111,7 +111,7 @@ class _Cells:
             lines.append(cells + [""] * len(more))
         return _table(f"<thead>{_line('th', head)}</thead>", lines)
 
-    def record(self, group: Field, index: _Index, budget: int) -> str:
+    def record(self, group: Field, index: Index, budget: int) -> str:
         """A table of one record, with a line for each field."""
         columns, more = self._allot(group, budget - _TABLE_MARKUP)
         lines = [
@@ -141,7 +141,7 @@ class _Cells:
         except Exception:  # Its cells will say so.
             return 1
 
-    def _safe_cell(self, field: Field, index: _Index, budget: int) -> str:
+    def _safe_cell(self, field: Field, index: Index, budget: int) -> str:
         try:
             html = self._cell(field, index, budget)
         except Exception:  # The other fields are still worth showing.
@@ -149,7 +149,7 @@ class _Cells:
         is_long_list = html.startswith("[") and len(html) > _SHORT
         return f'<div class="bt-list">{html}</div>' if is_long_list else html
 
-    def _cell(self, field: Field, index: _Index, budget: int, is_item: bool = False) -> str:
+    def _cell(self, field: Field, index: Index, budget: int, is_item: bool = False) -> str:
         """The field's value at `index`. `is_item` says that it stands in a one-line list."""
         if budget <= 0:
             return span("bt-more", "…")
@@ -158,6 +158,8 @@ class _Cells:
             return self._leaf(field, index, budget, is_item)
         if field.marker_sample is None:  # The marker cannot be read.
             return span("bt-dim", field.note)
+        if image := self._image(field, index):
+            return image
         if len(index) < marker.rank:  # A further batch axis shows as a list.
             return self._list(field, index, range((marker.shape or ())[len(index)]), budget)
         values = _values_of(field)
@@ -167,11 +169,8 @@ class _Cells:
             if values is None:
                 return self.record(field, index, budget)
             return self._cell(values, index, budget, is_item)
-        if marker.has_offsets:
-            start, length = [int(x[0]) for x in marker.spans(np.array(index))]
-            index, items = (), range(start, start + length)  # The items have an axis of their own.
-        else:
-            items = range(int(read(marker.leaf, index)))
+        index, start, length = marker.lists_at(index)
+        items = range(start, start + length)
         if values or not items:
             return self._list(values or field, index, items, budget)
         record_cost = _MIN_BUDGET * max(1, len(field.children))
@@ -179,7 +178,25 @@ class _Cells:
         more = _more(len(items) - len(shown), "item") if len(items) > len(shown) else ""
         return self.table(field, [(*index, i) for i in shown], budget) + more
 
-    def _leaf(self, field: Field, index: _Index, budget: int, is_item: bool) -> str:
+    def _image(self, wrapper: Field, index: Index) -> str:
+        """If the lists at `index` are one image with channels, its type, as for a plain array."""
+        field = wrapper
+        while values := _values_of(field):
+            field = values
+        if field.leaf is None:
+            return ""
+        if id(field) not in self._images:
+            self._images[id(field)] = find_images(field.leaf, field.markers, len(index))
+        images = self._images[id(field)]
+        if images is None or "C" not in images.layout:
+            return ""
+        lists_inside = len(field.markers) - len(wrapper.markers)
+        if lists_inside != images.list_count or len(index) != len(images.batch_shape):
+            return ""
+        shape = images.shape_at(index)
+        return "" if shape is None else _array_type(field, shape)
+
+    def _leaf(self, field: Field, index: Index, budget: int, is_item: bool) -> str:
         limit = max(budget, 2 * _SHORT)
         uncut_length = 0
         if _is_scalar(field):
@@ -189,7 +206,7 @@ class _Cells:
         else:
             shape = (field.leaf.shape or ())[len(index) :]
             if len(shape) > 2:
-                return span("bt-dim", f"<{field.type_name} {brief_shape(shape)}>")
+                return _array_type(field, shape)
             if shape:
                 return self._list(field, index, range(shape[0]), budget)
             item = read(field.leaf, index)
@@ -201,7 +218,7 @@ class _Cells:
             return escape(brief(value), quote=False)
         return _text(str.__str__(value[:limit]), uncut_length or len(value), self.scale)
 
-    def _list(self, field: Field, index: _Index, items: range, budget: int) -> str:
+    def _list(self, field: Field, index: Index, items: range, budget: int) -> str:
         """The values at `(*index, i)` for `i` in `items`: in blocks if bulky, else on one line."""
         parts = []
         in_blocks = items and self.is_bulky(field)
@@ -225,6 +242,10 @@ class _Cells:
 def _values_of(wrapper: Field) -> Field | None:
     """What a wrapper holds; None if that is a group, whose fields are its own children."""
     return next((field for field in wrapper.children[:1] if field.name == VALUES), None)
+
+
+def _array_type(field: Field, shape: Shape) -> str:
+    return span("bt-dim", f"<{field.type_name} {brief_shape(shape)}>")
 
 
 def _text(text: str, length: int, scale: int) -> str:

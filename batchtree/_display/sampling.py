@@ -17,6 +17,9 @@ from .._backends.dtypes import Array, Shape
 from .._core import Kind, Tree, Wrapper
 from .words import one_line
 
+#: An index into the leading axes of a leaf, or of a marker.
+Index: TypeAlias = tuple[int, ...]
+
 
 class LeafInfo(NamedTuple):
     """A leaf, with the facts about it that `examine` could get."""
@@ -147,17 +150,28 @@ class Marker(NamedTuple):
         rows_agree = self.has_offsets or shape[: self.rank] == self.shape
         return rows_agree and len(shape) >= self.padded_rank
 
-    def spans(self, rows: Array) -> tuple[Array, Array]:
-        """Where the lists of these rows start, and their lengths, read from the offsets."""
-        starts = read(self.leaf, (rows,)).astype(np.int64)
-        stops = read(self.leaf, (rows + 1,)).astype(np.int64)
+    def lists_at(self, rows: tuple[Any, ...]) -> tuple[tuple[Any, ...], Array, Array]:
+        """Where the lists of these rows are among the values: `outer`, `starts` and `lengths`.
+
+        A list's item `i` is at `(*outer, start + i)`. Each part of `rows` is an int or an array.
+        """
+        if not self.has_offsets:
+            return rows, np.array(0), read(self.leaf, rows).astype(np.int64)
+        (row,) = rows
+        starts = read(self.leaf, (row,)).astype(np.int64)
+        stops = read(self.leaf, (row + 1,)).astype(np.int64)
         if ((starts < 0) | (stops < starts) | (stops > read(self.leaf, (-1,)))).any():
             raise ValueError("The offsets fall, in a place that their sample missed.")
-        return starts, stops - starts
+        return (), starts, stops - starts  # A Packed's items have an axis of their own.
 
 
 #: The markers around a leaf, from the outermost.
 Markers: TypeAlias = tuple[Marker, ...]
+
+
+def indexed_shape(leaf: LeafInfo, markers: Markers) -> Shape:
+    """What an index from outside the markers runs over: the first Packed's rows, or the leaf."""
+    return next((marker.shape for marker in markers if marker.has_offsets), leaf.shape) or ()
 
 
 def examine_marker(node: Wrapper) -> Marker:
@@ -271,7 +285,7 @@ def sample_marker(marker: Marker, markers: Markers) -> Sample:
     if not marker.has_offsets:
         return sample(marker.leaf, markers)
     rows, is_complete = present_positions(marker.shape or (), markers)
-    _, lengths = marker.spans(rows)
+    _, _, lengths = marker.lists_at((rows,))
     return Sample(lengths, is_complete)
 
 
@@ -325,7 +339,8 @@ def present_positions(
         if not len(positions):
             break
         if marker.has_offsets:
-            pick(*marker.spans(positions))
+            _, starts, lengths = marker.lists_at((positions,))
+            pick(starts, lengths)
         elif marker.kind.holds_lists:
             descend(shape[: rank + 1], read_flat(marker.leaf, positions).astype(np.int64))
         else:

@@ -42,8 +42,8 @@ align-items:center}
 .batchtree .bt-common{contain:inline-size;overflow:hidden;text-overflow:ellipsis;padding:0 8px 3px}
 .batchtree .bt-common .bt-tag{background:#d1608f2e}
 .batchtree .bt-images{display:flex;gap:8px;padding:2px 8px 0;text-align:center;font-size:10px}
-.batchtree .bt-images img{display:block;height:64px;width:auto;max-width:none;margin:0 auto;
-border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
+.batchtree .bt-images img{display:block;height:64px;width:auto;max-width:256px;margin:0 auto;
+object-fit:contain;border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
 """
 
 TABLE = """

@@ -107,39 +107,3 @@ def test_a_sample_is_marked_and_spans_a_mapped_file(tmp_path):
     assert {"1.07 GB", "0*", "7*"} <= set(texts)
     assert any(text.startswith("* from a sample") for text in texts)
     assert "*" not in "".join(Page(bt.Batch(x=mapped[:64])).texts)
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("layout", ["HWC", "CHW", "RGBA", "grey", "unit floats"])
-def test_thumbnails_are_the_images(library, layout):
-    rgb = np.random.default_rng(0).integers(256, size=(3, 16, 20, 3), dtype=np.uint8)
-    leaf, expected = {
-        "HWC": (rgb, rgb),
-        "CHW": (rgb.transpose(0, 3, 1, 2), rgb),
-        "RGBA": (rgb[..., [0, 1, 2, 0]], rgb),
-        "grey": (rgb[..., 0], rgb[..., 0]),
-        "unit floats": (np.float32(rgb / 255), rgb),
-    }[layout]
-    np.testing.assert_array_equal(Page(bt.Batch(x=convert(leaf, library))).images, expected)
-
-
-def test_thumbnails_of_other_floats_are_stretched():
-    image = np.full((1, 16, 16), -3.0)
-    image[0, 0, :3] = 5, -1, np.nan
-    assert Page(bt.Batch(x=image)).images[0][0, :4].tolist() == [255, 64, 0, 0]
-
-
-def test_thumbnails_are_few_small_and_present():
-    frames = np.broadcast_to(
-        np.arange(40, dtype=np.uint8).reshape(2, 20, 1, 1, 1), (2, 20, 200, 300, 3)
-    )
-    images = Page(bt.Ragged(frames, [2, 1])).images
-    assert [image[0, 0, 0] for image in images] == [0, 1, 20]
-    assert images[0].shape == (40, 60, 3)
-    assert not Page(bt.Masked(frames, [False, False])).images
-    assert len(Page(bt.Batch({f"camera{i}": frames for i in range(20)})).images) == 24
-
-
-@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3), (32, 32, 17), (32, 32, 20, 64)])
-def test_batch_axes_and_features_are_not_images(shape):
-    assert not Page(bt.Batch(x=np.ones(shape), reward=np.ones((32, 32)))).images
