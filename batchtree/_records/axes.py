@@ -102,4 +102,4 @@ def axis_order(axes: Axes, shape: Shape, path: Path, source: str) -> list[int]:
 
 
 def _transposed(x: Array, order: list[int]) -> Array:
-    return x.permute(order) if backends.of(x).NAME == "torch" else x.transpose(order)
+    return x.permute(order) if backends.of(x) is backends.TORCH else x.transpose(order)

@@ -10,10 +10,10 @@ from typing import Any
 
 from .. import _core as core
 from .._core import Tree
-from .._io.datasets.dataset import Dataset
 from .._ops.coerce import as_tree
 from .._ops.index import select_rows
 from .._ops.join import join, require_same_fields
+from .._ops.on_disk import OnDisk
 from .._ops.signatures import keeps_type
 from ._gradients import with_gradients_summed
 from ._group import Group, Outgoing, is_alone
@@ -147,7 +147,7 @@ def shard(tree: Any, /, rank: int | None = None, world_size: int | None = None) 
     world_size = core.as_int(world_size, "world_size", 1)
     if rank >= world_size:
         raise ValueError(f"`rank` is {rank}, but a world of {world_size} ends at {world_size - 1}.")
-    if isinstance(tree, Dataset):
+    if isinstance(tree, OnDisk):
         return tree.subset(_rows_of_rank(len(tree), rank, world_size))
     tree = as_tree(tree)
     return select_rows(tree, _rows_of_rank(core.length_of(core.flatten(tree)), rank, world_size))

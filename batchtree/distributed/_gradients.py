@@ -21,7 +21,7 @@ def with_gradients_summed(gathered: Tree, world: Group) -> Tree:
     flat = core.flatten(gathered)
     leaves = list(flat.leaves)
     positions = [
-        i for i, x in enumerate(leaves) if backends.of(x).NAME == "torch" and x.requires_grad
+        i for i, x in enumerate(leaves) if backends.of(x) is backends.TORCH and x.requires_grad
     ]
     if not positions:
         return gathered

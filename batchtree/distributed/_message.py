@@ -96,7 +96,7 @@ def _require_sendable(leaf: Any, path: Path) -> None:
             f"{core.show(path)} is traced or on the meta device, so it has no values to send. "
             "Make the call outside the traced function."
         )
-    if backends.of(leaf).NAME != "torch":
+    if backends.of(leaf) is not backends.TORCH:
         return
     is_distributed = hasattr(leaf, "full_tensor")
     if leaf.layout is not backends.TORCH.DENSE or leaf.is_quantized or is_distributed:
