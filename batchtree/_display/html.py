@@ -9,18 +9,20 @@ import numpy as np
 
 from .. import _core as core
 from .._core import Tree
-from .images import find_images
+from .images import Thumbnail, find_images
 from .pictures import WIDTH, Chart, histogram, png_uri, share_bar
 from .rows import FIRST_ROWS, record_table, rows_table
 from .sampling import LeafInfo, Markers, leaves_in, sample
 from .strings import Tally, may_hold_text, sample_text
 from .styles import ROWS, TABLE, TREE, footnote, framed, span
 from .table import MAX_ROWS, Table, path_text
-from .text import Field, batch_shape, extent, omission, outline
+from .text import Field, batch_shape, extent, omission, outline, outline_text
 from .words import brief, counted, one_line, percent, size_text, width_of
 
 _MAX_FIELDS, _MAX_IMAGE_FIELDS, _OPEN_LEVELS = 150, 4, 4
 _MAX_READ_BYTES = 2**25
+#: The room for a thumbnail, in pixels.
+_FIGURE_HEIGHT, _MAX_FIGURE_WIDTH = 64, 256
 #: Strings are slow to count, so only the first few fields of text get the large sample.
 _TEXT_FIELDS, _LARGE_TEXT_SAMPLE, _SMALL_TEXT_SAMPLE = 12, 2**14, 2**10
 #: The line of column headings, in the form of a field.
@@ -36,7 +38,10 @@ def render_html(tree: Tree) -> str:
     grid = _FieldGrid(rank if rank < 3 else 1)
     facts = [extent(root, shape), "" if root.marker else root.note, _size_text(root.tree)]
     body = _section(root.type_name, " · ".join(filter(None, facts)), grid.body(root))
-    html = f'<div class="bt-tree" style="{grid.columns()}">{body}</div>'
+    # Jupyter strips the style sheet from a notebook that is not trusted, and the grid's columns
+    # would run together. So the text shows in its place, unless the style sheet swaps the two.
+    html = f'<pre class="bt-plain">{escape(outline_text(root))}</pre>'
+    html += f'<div class="bt-tree" style="display:none;{grid.columns()}">{body}</div>'
     if shape == ():
         html += _rows_section("record", "", record_table(root))
     elif shape and type(shape[0]) is int:  # A symbolic size must not be compared.
@@ -100,6 +105,17 @@ def _indent(depth: int, pixels: int) -> str:
 def _size_text(tree: Tree) -> str:
     nbytes = sum([leaf.nbytes for leaf in leaves_in(tree)])
     return size_text(nbytes) if nbytes else ""
+
+
+def _figure(thumbnail: Thumbnail, with_size: bool) -> str:
+    place, height, width, pixels = thumbnail
+    captions = [str(list(place))] if place else []
+    if with_size:
+        captions.append(f"{height}\N{MULTIPLICATION SIGN}{width}")
+    scale = min(_FIGURE_HEIGHT / height, _MAX_FIGURE_WIDTH / width)
+    size = f'width="{max(1, round(width * scale))}" height="{max(1, round(height * scale))}"'
+    image = f'<img alt="thumbnail" {size} src="{png_uri(pixels)}">'
+    return f"<span>{image}{span('bt-dim', ' '.join(captions))}</span>"
 
 
 class _FieldGrid:
@@ -239,12 +255,8 @@ class _FieldGrid:
         images = find_images(field.leaf, field.markers, self.batch_rank)
         if images is None:
             return ""
-        figures = []
-        for index, height, width, pixels in images.thumbnails():
-            place = str(list(index)) if index else ""
-            size = f"{height}\N{MULTIPLICATION SIGN}{width}" if images.list_count else ""
-            caption = span("bt-dim", f"{place} {size}".strip())
-            figures.append(f'<span><img alt="thumbnail" src="{png_uri(pixels)}">{caption}</span>')
+        sizes_differ = images.list_count > 0
+        figures = [_figure(thumbnail, sizes_differ) for thumbnail in images.thumbnails()]
         if not figures:
             return ""
         self.image_fields += 1

@@ -107,8 +107,11 @@ class _Cells:
         lines = []
         for i, index in enumerate(indices):
             cells = [span("bt-dim", labels[i])] if labels else []
-            cells += [self._safe_cell(field, index, share) for _, field, share in columns]
-            lines.append(cells + [""] * len(more))
+            if _is_absent(group, index):
+                cells.append(span("bt-dim", ABSENT))
+            else:
+                cells += [self._safe_cell(field, index, share) for _, field, share in columns]
+            lines.append(cells + [""] * (len(head) - len(cells)))
         return _table(f"<thead>{_line('th', head)}</thead>", lines)
 
     def record(self, group: Field, index: Index, budget: int) -> str:
@@ -164,7 +167,7 @@ class _Cells:
             return self._list(field, index, range((marker.shape or ())[len(index)]), budget)
         values = _values_of(field)
         if not marker.kind.holds_lists:
-            if not read(marker.leaf, index):
+            if _is_absent(field, index):
                 return span("bt-dim", ABSENT)
             if values is None:
                 return self.record(field, index, budget)
@@ -173,6 +176,10 @@ class _Cells:
         items = range(start, start + length)
         if values or not items:
             return self._list(values or field, index, items, budget)
+        return self._records(field, index, items, budget)
+
+    def _records(self, field: Field, index: Index, items: range, budget: int) -> str:
+        """The records at `(*index, i)` for `i` in `items`, as a table."""
         record_cost = _MIN_BUDGET * max(1, len(field.children))
         shown = items[: self._how_many(budget, record_cost, _MAX_BLOCKS)]
         more = _more(len(items) - len(shown), "item") if len(items) > len(shown) else ""
@@ -220,6 +227,8 @@ class _Cells:
 
     def _list(self, field: Field, index: Index, items: range, budget: int) -> str:
         """The values at `(*index, i)` for `i` in `items`: in blocks if bulky, else on one line."""
+        if items and _holds_optional_records(field, len(index) + 1):  # Such as a window of steps.
+            return self._records(field, index, items, budget)
         parts = []
         in_blocks = items and self.is_bulky(field)
         if in_blocks:
@@ -242,6 +251,18 @@ class _Cells:
 def _values_of(wrapper: Field) -> Field | None:
     """What a wrapper holds; None if that is a group, whose fields are its own children."""
     return next((field for field in wrapper.children[:1] if field.name == VALUES), None)
+
+
+def _holds_optional_records(field: Field, rank: int) -> bool:
+    """Whether the field is a Masked of records, with readable flags that have `rank` axes."""
+    if field.marker is None or field.marker.kind.holds_lists or field.marker_sample is None:
+        return False
+    return field.marker.rank == rank and _values_of(field) is None
+
+
+def _is_absent(field: Field, index: Index) -> bool:
+    marker = field.marker
+    return marker is not None and not marker.kind.holds_lists and not read(marker.leaf, index)
 
 
 def _array_type(field: Field, shape: Shape) -> str:

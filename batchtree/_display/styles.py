@@ -10,7 +10,10 @@ overflow-x:auto;white-space:pre;text-align:left}
 .batchtree .bt-foot{opacity:.68;padding:2px 8px;white-space:normal}
 """
 
+# A style sheet applies to the whole page. `style~` keeps it from outputs that have lost their own.
 TREE = """
+.batchtree>style~pre.bt-plain{display:none}
+.batchtree>style~.bt-tree{display:block!important}
 .batchtree .bt-tree{min-width:min-content;max-width:max-content}
 .batchtree details{all:unset;display:block}
 .batchtree summary{all:unset;display:block;cursor:pointer}
@@ -41,9 +44,10 @@ align-items:center}
 .batchtree .bt-strings svg{fill:#d1608f}
 .batchtree .bt-common{contain:inline-size;overflow:hidden;text-overflow:ellipsis;padding:0 8px 3px}
 .batchtree .bt-common .bt-tag{background:#d1608f2e}
-.batchtree .bt-images{display:flex;gap:8px;padding:2px 8px 0;text-align:center;font-size:10px}
-.batchtree .bt-images img{display:block;height:64px;width:auto;max-width:256px;margin:0 auto;
-object-fit:contain;border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
+.batchtree .bt-images{display:flex;align-items:end;gap:12px;padding:2px 8px 0;text-align:center;
+font-size:10px}
+.batchtree .bt-images img{display:block;max-width:none;margin:0 auto;
+border-radius:3px;outline:1px solid #8884;image-rendering:pixelated}
 """
 
 TABLE = """
@@ -52,7 +56,7 @@ color:inherit;table-layout:auto}
 .batchtree table.bt-table tbody tr{background:none}
 .batchtree table.bt-table tbody tr:hover{background:#8882}
 .batchtree table.bt-table :is(th,td){padding:1px 10px;border:0;border-top:1px solid #8882;
-text-align:left;white-space:pre}
+text-align:left;white-space:pre;line-height:20px}
 .batchtree table.bt-table th{background:#8882;border:0;padding:3px 10px;font-weight:600}
 .batchtree>table.bt-table td:first-child{font-weight:600}
 .batchtree>table.bt-table+table{margin-top:10px}

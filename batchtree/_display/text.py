@@ -72,7 +72,10 @@ class Field:
 @core.breaks_graph
 @reprlib.recursive_repr()  # An object in the tree may print the tree.
 def render_text(tree: Tree) -> str:
-    root = outline(tree, _MAX_FIELDS)
+    return outline_text(outline(tree, _MAX_FIELDS))
+
+
+def outline_text(root: Field) -> str:
     heading = f"{root.type_name} {extent(root, batch_shape(root))}".rstrip()
     if root.note:
         heading += f": {root.note}" if root.marker else f" ({root.note})"

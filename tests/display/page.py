@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from matplotlib.image import imread
 
-TAGS = "div style span details summary svg path img table thead tbody tr th td"
+TAGS = "div pre style span details summary svg path img table thead tbody tr th td"
 ATTRIBUTES = "class style open title role aria-label width height d fill opacity alt src"
 
 
@@ -18,6 +18,7 @@ class Page(HTMLParser):
     def __init__(self, value):
         super().__init__()
         self.open, self.texts, self.images, self.bars = [], [], [], []
+        self.plain = ""  # What shows where the style sheet is stripped.
         self.html = value._repr_html_()
         self.html.encode()  # A lone surrogate would break the notebook's file.
         self.feed(self.html)
@@ -42,6 +43,8 @@ class Page(HTMLParser):
     def handle_data(self, data):
         if self.open[-1] == "style":
             assert not re.search(r"url\(|@import|[{;]color:(?!inherit)", data)
+        elif self.open[-1] == "pre":
+            self.plain += data
         elif data.strip():
             self.texts.append(data)
 

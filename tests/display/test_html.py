@@ -27,6 +27,7 @@ def test_text_stays_text(text):
     odd = type(text, (), {"__repr__": lambda self: text})()
     tree = bt.record({text: [text]}, static=bt.Static(text), odd=odd)
     assert sum(text in shown for shown in Page(tree).texts) == 8
+    assert Page(tree).plain == repr(tree)
     lists = bt.Packed(bt.Batch({text: [text]}), [0, 1])
     assert sum(text in shown for shown in Page(lists).texts) == 4
     assert text in Page(bt.describe(tree)).texts
@@ -38,6 +39,13 @@ def test_notebooks_get_html_and_text():
     for value in (tree, tree.r, tree.m, bt.describe(tree), bt.diff(tree, {}), bt.diff(tree, tree)):
         formats, _ = DisplayFormatter().format(value)
         assert formats == {"text/plain": repr(value), "text/html": value._repr_html_()}
+
+
+def test_without_the_style_sheet_the_text_stands_for_the_grid():
+    tree = bt.collate([{"ids": [1, 2], "label": "a"}, {"ids": []}])
+    page = Page(tree)
+    assert page.plain == repr(tree)
+    assert '<div class="bt-tree" style="display:none;' in page.html
 
 
 def test_sizes():

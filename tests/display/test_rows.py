@@ -88,6 +88,13 @@ def test_further_axes_are_lists_and_images_are_named():
     assert first_rows(bt.Batch(x=np.ones((1, 8, 8, 3), np.uint8)))[0]["x"] == "<uint8 (8, 8, 3)>"
 
 
+def test_a_window_of_steps_is_a_table():
+    steps = bt.Batch(done=[False, True, False], t=[0, 1, 2])
+    (row,) = first_rows(bt.windows(steps, [1], before=1, after=1, ends="done"))
+    lines = [(line["done"], line["t"]) for line in row["values"]]
+    assert lines == [("False", "0"), ("True", "1"), ("--", "")]
+
+
 ODD_TEXT = {
     "<script>x</script>&lt;": "<script>x</script>&lt;",
     "\x00\x1b[0m\r\u202e": r"\x00\x1b[0m\r\u202e",
