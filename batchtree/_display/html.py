@@ -113,8 +113,9 @@ def _figure(thumbnail: Thumbnail, with_size: bool) -> str:
     if with_size:
         captions.append(f"{height}\N{MULTIPLICATION SIGN}{width}")
     scale = min(_FIGURE_HEIGHT / height, _MAX_FIGURE_WIDTH / width)
-    size = f'width="{max(1, round(width * scale))}" height="{max(1, round(height * scale))}"'
-    image = f'<img alt="thumbnail" {size} src="{png_uri(pixels)}">'
+    # As a style, since JupyterLab overrides the attribute `height`.
+    size = f"width:{max(1, round(width * scale))}px;height:{max(1, round(height * scale))}px"
+    image = f'<img alt="thumbnail" style="{size}" src="{png_uri(pixels)}">'
     return f"<span>{image}{span('bt-dim', ' '.join(captions))}</span>"
 
 
