@@ -91,6 +91,8 @@ def _bytes_of(tensor: Array, device: Any) -> Array:
 
 
 def _require_sendable(leaf: Any, path: Path) -> None:
+    import torch
+
     if backends.is_traced(leaf):
         raise TypeError(
             f"{core.show(path)} is traced or on the meta device, so it has no values to send. "
@@ -99,7 +101,7 @@ def _require_sendable(leaf: Any, path: Path) -> None:
     if backends.of(leaf) is not backends.TORCH:
         return
     is_distributed = hasattr(leaf, "full_tensor")
-    if leaf.layout is not backends.TORCH.DENSE or leaf.is_quantized or is_distributed:
+    if leaf.layout is not torch.strided or leaf.is_quantized or is_distributed:
         raise TypeError(
             f"{core.show(path)} is a sparse, quantized or distributed tensor, but only plain ones "
             "can be sent. Convert it with to_dense, dequantize or to_local."
