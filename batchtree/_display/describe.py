@@ -9,6 +9,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._core import Path, PathLike, Tree, Wrapper
 from .._ops.coerce import as_tree
+from .._ops.on_disk import OnDisk
 from .lengths import LengthStatistics, LengthTally
 from .sampling import LeafInfo, Markers, examine, examine_marker, why_unreadable
 from .statistics import Statistics, Totals, item_shape, present_lengths
@@ -71,8 +72,7 @@ def describe(tree: Any, /) -> "Description":
         >>> bt.describe({"role": ["user", "bot", "user"]})["role"].text.commonest
         (('user', 2), ('bot', 1))
     """
-    is_dataset = hasattr(type(tree), "_batchtree_parts")  # Its module may not be loaded.
-    return describe_pieces(tree._batchtree_parts() if is_dataset else [tree])
+    return describe_pieces(tree._batchtree_parts() if isinstance(tree, OnDisk) else [tree])
 
 
 def describe_pieces(pieces: Iterable[Any]) -> "Description":

@@ -25,6 +25,7 @@ from .foreign import (
     is_table,
     is_tianshou_batch,
     non_tensor_values,
+    refuse_awkward_record,
     refuse_table,
     require_plain_array,
     require_same_columns,
@@ -187,8 +188,10 @@ def as_inputs(trees: Any, function: str) -> list[Any]:
         if backends.is_array(trees):
             require_plain_array(trees, ())
         trees = list(trees)
-    if len(trees) > 0 and not isinstance(trees[0], _NOT_TABLES) and is_table(trees[0]):
-        require_same_columns(trees, function)
+    if len(trees) > 0 and not isinstance(trees[0], _NOT_TABLES):
+        refuse_awkward_record(trees[0], function)
+        if is_table(trees[0]):
+            require_same_columns(trees, function)
     inputs: list[Any] = trees
     return inputs
 

@@ -124,6 +124,13 @@ def _tensordict_fields(value: Any, path: Path) -> dict[Any, Any]:
     return fields
 
 
+def refuse_awkward_record(value: Any, function: str) -> None:
+    """Awkward's records are no mappings, so each would be kept whole, as one object."""
+    awkward = sys.modules.get("awkward")
+    if awkward is not None and isinstance(value, awkward.Record):
+        raise TypeError(f"{function} cannot read Awkward's records. Pass `array.to_list()`.")
+
+
 def is_table(value: Any) -> bool:
     """Whether `value` is a data frame or an Arrow table, which iterates over its columns."""
     cls = type(value)

@@ -1,6 +1,6 @@
 """How operations hand a Dataset on to its own code, which is in a later layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from .._backends.dtypes import Shape
@@ -21,6 +21,10 @@ class OnDisk(Loadable):
 
     def _batchtree_pick(self, pick: Callable[[Tree], Tree]) -> Self:
         """A view of those fields that `pick` leaves in a tree of the rows."""
+        raise NotImplementedError
+
+    def _batchtree_parts(self) -> Iterator[Tree]:
+        """All the rows, in parts that fit in memory."""
         raise NotImplementedError
 
     def _batchtree_reduce(self, op: str, axes: Shape | None, empty: Any, ddof: int) -> Tree:

@@ -227,3 +227,12 @@ def test_an_error_in_apply_says_how_to_get_the_bare_array():
     with refused(TypeError, "'x'", "Ragged", "itemwise=True"):
         bt.apply(jnp.exp, b)
     assert rows_of(bt.apply(jnp.exp, b, itemwise=True)) == [{"x": [1]}]
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "std", "max", "any"])
+def test_reducing_all_numpy_values_gives_a_scalar_as_numpy_does(op):
+    lists = bt.pad([[1.0, 3.0], [8.0]])
+    expected = getattr(np, op)([1.0, 3.0, 8.0])
+    for node in (lists, bt.to_packed(lists), bt.collate([1.0, None, 3.0, 8.0])):
+        found = getattr(node, op)()
+        assert (type(found), found) == (type(expected), pytest.approx(expected))

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ... import _backends as backends
 from ... import _core as core
 from ..._core import Tree, Wrapper
@@ -56,6 +58,8 @@ def reduce_axes(
     if keepdims:
         for axis in sorted(axes):
             result = with_new_axis(result, axis)
+    if type(result) is np.ndarray and result.ndim == 0:
+        return result[()]  # NumPy's own gives a scalar, which `round` and `json` can take.
     return result
 
 
