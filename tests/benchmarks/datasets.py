@@ -72,6 +72,8 @@ def minibatches():
         for piece, path in zip(bt.chunk({"tokens": tokens}, SHARDS), paths):
             bt.save(piece, path)
         ds, peer = bt.Dataset(paths), peer_on_disk(tokens, folder)
+        for _ in bt.split(ds, MINIBATCH):  # Each block is checked once, which `epochs` times.
+            pass
         as_numpy, as_torch, as_arrow = map(peer.with_format, ("numpy", "torch", "arrow"))
         readers = {
             "Packed": lambda idx: bt.repad(tokens[idx]),
