@@ -196,6 +196,8 @@ TABLE = [
     advice("bt.lists.sort", lambda: np.sort(-LISTS),
            lambda: bt.lists.sort(-LISTS), [[-2, -1], [-3]]),
     advice("bt.lists.sort", lambda: LISTS.sort(1), lambda: bt.lists.sort(LISTS), [[1, 2], [3]]),
+    advice("bt.to_torch", lambda: torch.where(LISTS > 1, bt.to_torch(LISTS), 0),
+           lambda: torch.where(bt.to_torch(LISTS > 1), bt.to_torch(LISTS), 0), [[0, 2], [3]]),
     # Indexing.
     advice(["bt.lists.filter", "bt.where"], lambda: bt.clear(LISTS, LISTS > 1),
            lambda: bt.lists.filter(LISTS, LISTS > 1), [[2], [3]],

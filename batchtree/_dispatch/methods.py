@@ -96,12 +96,16 @@ def _hint_for_array_method(node: Wrapper, name: str) -> str:
     if not (backends.is_array(values) and hasattr(type(values), name)):
         return ""
     if name in ("view", "reshape", "flatten", "transpose", "permute"):
-        return " Losses take lists as they are. For all the items as one array, use bt.pack."
-    if name == "sort" and isinstance(node, core.LISTS):
-        return " To sort each list, use bt.lists.sort."
+        return (
+            " For a layer that needs the padded array, use `.dense()`. For all the items as one "
+            "array, use bt.pack. Losses take lists as they are."
+        )
+    hint = ""
+    if name in ("sort", "argsort", "topk") and isinstance(node, core.LISTS):
+        hint = " To sort each list, use bt.lists.sort."
     if backends.of(values) is backends.TORCH and any([name in row.torch.split() for row in ROWS]):
-        return f" Call torch.{name} on it."
-    return f" {HOW_TO_GO_ON}"
+        hint += f" Within items, call torch.{name}." if hint else f" Call torch.{name} on it."
+    return hint or f" {HOW_TO_GO_ON}"
 
 
 @attach(Container, "to")

@@ -1,8 +1,8 @@
 """Pickling a node, to keep it or to send it to another process.
 
-A pickle may end up in a file, so it has zeros for padding and absent values, as with `bt.save`.
-What is only sent, as by a DataLoader's worker, arrives as it was: with its fill, at no extra cost,
-and still in shared memory.
+A pickle may end up in a file, so it has zeros for absent values, and for padding that is no fill.
+What is only sent, as by a DataLoader's worker, arrives as it was: at no extra cost, and still in
+shared memory.
 """
 
 import copyreg

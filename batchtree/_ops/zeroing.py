@@ -46,6 +46,9 @@ def zero_like(scalar: Any) -> Any:
 def with_zeroed_padding(node: Wrapper, real: Array | None = None) -> Any:
     """A wrapper with zeros in its padding and absent values. Only arrays that lack them are copied.
 
+    Lists whose padding holds one value throughout keep that *fill*. Pickles also carry trees
+    between processes, and labels that were padded with -100 must not arrive padded with class 0.
+
     It never raises, since other libraries save trees of shapes, of gradients and of placeholders.
     A wrapper whose marker cannot be read, or does not fit its values, stays as it is.
     """
@@ -57,12 +60,15 @@ def with_zeroed_padding(node: Wrapper, real: Array | None = None) -> Any:
     real_values = real_values_mask(node, real)
     if real_values is None:  # Whoever saves the values comes to the wrappers among them.
         return node
+    marker = _zeroed_leaf(core.marker_of(node), real, keeps_fill=False)
+    has_absent_items = marker is not core.marker_of(node)  # Those are data, even if all are equal.
+    keeps_fill = isinstance(node, core.LISTS) and not has_absent_items
     values: Tree = core.map_tree(
         node.values,
         wrapper=lambda inner, path: with_zeroed_padding(inner, real_values),
-        leaf=lambda leaf, path: _zeroed_leaf(leaf, real_values),
+        leaf=lambda leaf, path: _zeroed_leaf(leaf, real_values, keeps_fill=keeps_fill),
     )
-    return core.rewrap(node, values, _zeroed_leaf(core.marker_of(node), real))
+    return core.rewrap(node, values, marker)
 
 
 def _is_readable(leaf: Any) -> bool:
@@ -76,23 +82,29 @@ def _is_readable(leaf: Any) -> bool:
     return type(leaf) is torch.ARRAY_TYPE and torch.has_own_storage(leaf) and not leaf.is_quantized
 
 
-def _zeroed_leaf(leaf: Any, real: Array | None) -> Any:
+def _zeroed_leaf(leaf: Any, real: Array | None, *, keeps_fill: bool) -> Any:
     if real is None or not _is_readable(leaf):
         return leaf
     backend = backends.of(leaf)
     if backend is backends.NUMPY and not isinstance(leaf, np.ndarray):  # One record's value.
         return zero_like(leaf) if rank_of(leaf) == 0 else leaf
+    readable = with_numpy_dtype(leaf) if backend is backends.TORCH else leaf
+    values = backends.host(readable)
+    if _is_zeroed(values, real) or (keeps_fill and _holds_one_value(values[~real])):
+        return leaf
+    zeroed = core.keep_present(readable, real)
     if backend is backends.TORCH:
-        return _zeroed_tensor(leaf, real)
-    return leaf if _is_zeroed(backends.host(leaf), real) else core.keep_present(leaf, real)
+        return zeroed.view(leaf.dtype).requires_grad_(leaf.requires_grad)
+    return zeroed
 
 
-def _zeroed_tensor(tensor: Array, real: Array) -> Array:
-    bits = with_numpy_dtype(tensor)
-    if _is_zeroed(backends.host(bits), real):
-        return tensor
-    zeroed = core.keep_present(bits, real).view(tensor.dtype)
-    return zeroed.requires_grad_(tensor.requires_grad)
+def _holds_one_value(x: Array) -> bool:
+    """Whether all of a NumPy array's values are the same number, NaN too, or the same string."""
+    x = x.reshape(-1)
+    if x.dtype.hasobject:
+        return all(isinstance(item, (str, bytes)) and item == x[0] for item in x)
+    as_bytes = x.view(f"V{x.itemsize}")
+    return bool((as_bytes == as_bytes[0]).all())
 
 
 def with_numpy_dtype(tensor: Array) -> Array:

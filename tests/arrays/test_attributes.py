@@ -236,3 +236,14 @@ def test_reducing_all_numpy_values_gives_a_scalar_as_numpy_does(op):
     for node in (lists, bt.to_packed(lists), bt.collate([1.0, None, 3.0, 8.0])):
         found = getattr(node, op)()
         assert (type(found), found) == (type(expected), pytest.approx(expected))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_one_image_of_many_sizes_comes_back_as_an_array(to, packed):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(9, size=(*size, 3)) for size in [(2, 5), (4, 3), (1, 1)]]
+    batch = to(bt.collate([{"x": x} for x in images], ragged={"x": (0, 1)}, packed=packed))
+    for i, image in enumerate(images):
+        np.testing.assert_array_equal(batch.x[i].to_numpy(), image)
+    with refused(TypeError, "differ in length"):
+        to(bt.collate([[[1, 2], [3]]], packed=packed))[0].to_numpy()

@@ -61,8 +61,9 @@ def hidden():
     long = np.zeros(SECRET + 1, bool)
     return {
         "Masked": bt.Masked(values, flags),
-        "Ragged": bt.Ragged(values[None], [1]),
-        "Packed": bt.Packed(values, [0, 1]),
+        # A pickle would take padding that holds only the secret for a fill.
+        "Ragged": bt.Ragged(np.int32([[5, SECRET, 6]]), [1]),
+        "Packed": bt.Packed(np.int32([5, SECRET, 6]), [0, 1]),
         "strings": bt.Masked(["a", "secret"], flags),
         "text": bt.Masked(np.array([b"a", b"secret"]), flags),
         "records": bt.Masked({"a": values, "b": (values,)}, flags),

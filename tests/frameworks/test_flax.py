@@ -94,13 +94,10 @@ def test_an_nnx_model_trains():
     assert (model.kernel[0, 0], model.bias[0]) == pytest.approx((2, 0), abs=0.01)
 
 
-def test_to_bytes_and_back(tmp_path):
+def test_to_bytes_and_back():
     state = {"data": everything(), "env": bt.Batch(state=EnvState(jnp.arange(2)))}
     blank = jax.tree.map(jnp.zeros_like, state)
-    restored = serialization.from_bytes(blank, serialization.to_bytes(state))
-    assert restored == state
-    bt.save(state["data"], tmp_path / "file")  # Like any file, a checkpoint has zeros for padding.
-    assert_same(restored, {**state, "data": bt.load(tmp_path / "file")})
+    assert_same(serialization.from_bytes(blank, serialization.to_bytes(state)), state)
 
 
 def test_restoring_other_fields_is_refused():

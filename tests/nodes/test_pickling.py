@@ -70,21 +70,39 @@ def unpickled(tree):
     return pickle.loads(pickle.dumps(tree))
 
 
-def test_only_a_pickle_to_keep_loses_its_fill(to):
-    labels = to(bt.Batch(labels=bt.pad([[1, 2], [3]], fill=-100)))
-    assert unpickled(labels).labels.values.tolist() == [[1, 2], [3, 0]]
-    sent = [pickle.loads(x) for x in (ForkingPickler.dumps(labels), exact_dumps(labels, 5))]
-    for tree in (labels, copy.deepcopy(labels), *sent):
-        assert tree.labels.values.tolist() == [[1, 2], [3, -100]]
+def test_only_a_pickle_to_keep_loses_what_lies_in_its_padding(to):
+    b = to(bt.Batch(tokens=bt.Ragged([[1, 7], [8, 9]], [1, 0])))
+    assert unpickled(b).tokens.values.tolist() == [[1, 0], [0, 0]]
+    sent = [pickle.loads(x) for x in (ForkingPickler.dumps(b), exact_dumps(b, 5))]
+    for tree in (b, copy.deepcopy(b), *sent):
+        assert tree.tokens.values.tolist() == [[1, 7], [8, 9]]
 
 
-def test_another_process_gets_the_fill_without_torch_too():
+@pytest.mark.parametrize("fill", [-100, np.nan])
+@pytest.mark.parametrize("records", [[[1.0, 2], [3]], [[[1.0], []], []], [[1.0, 2], None, [3]]])
+def test_a_pickle_keeps_the_fill_of_lists(to, records, fill):
+    padded = bt.repad(bt.collate(records), fill=fill)
+    for lists in (padded, bt.to_packed(padded, length=5, fill=fill)):
+        again = bt.tree_leaves(unpickled(to(lists)))
+        np.testing.assert_equal(np.asarray(again[0]), bt.tree_leaves(lists)[0])
+
+
+def test_the_items_of_an_absent_list_do_not_pass_for_a_fill(to):
+    lists = to(bt.Masked(bt.pad([[5], [777]]), [True, False]))
+    assert unpickled(lists).values.values.tolist() == [[5], [0]]
+
+
+def test_a_pickle_keeps_a_fill_of_text():
+    assert unpickled(bt.pad([["a"], []], fill="<pad>")).values.tolist() == [["a"], ["<pad>"]]
+
+
+def test_another_process_gets_the_values_as_they_are_without_torch_too():
     output = run_code("""
         import pickle, batchtree as bt
         from multiprocessing.reduction import ForkingPickler
-        print(pickle.loads(ForkingPickler.dumps(bt.pad([[1], []], fill=-1))).values.tolist())
+        print(pickle.loads(ForkingPickler.dumps(bt.Masked([1, 7], [True, False]))).values.tolist())
     """)
-    assert output == "[[1], [-1]]\n"
+    assert output == "[1, 7]\n"
 
 
 def test_a_pickle_keeps_the_repeats_of_windows(to):

@@ -166,13 +166,27 @@ def _to_numpy(self: Wrapper) -> Array:
     return _as_one_array(tree_to_numpy(self, None), self)
 
 
+def _unwrapped_if_even(items: Tree, whole: Wrapper) -> Tree:
+    """The items of one list. If those are lists of one length, as an image's rows are, an array."""
+    while isinstance(items, Ragged):
+        lengths = core.marker_on_host(items, (), "to_numpy", "")
+        width = backends.largest(lengths)
+        if backends.smallest(lengths) != width:
+            raise TypeError(
+                f"The inner lists of this {type(whole).__name__} differ in length, so it is not "
+                "one array. Index one of them, or use `.dense()`."
+            )
+        items = core.resized_values(items, width)
+    return items
+
+
 def _as_one_array(tree: Tree, whole: Wrapper) -> Array:
     """`to_numpy` for a part of `whole`, with its leaves in NumPy."""
     if core.is_leaf(tree):
         return backends.as_array(tree)
     if isinstance(tree, Ragged) and len(tree.batch_shape) == 0:
         items = present_items(tree, core.marker_on_host(tree, (), "to_numpy", ""))
-        return _as_one_array(items, whole)
+        return _as_one_array(_unwrapped_if_even(items, whole), whole)
     if not isinstance(tree, Masked) or (len(tree.batch_shape) > 0 and has_lists(tree.shape)):
         fix = "Index one list first, or use `.dense()`, bt.pack or bt.to_numpy."
         if core.children_of(core.inside_wrappers(whole)) is not None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ... import _backends as backends
 from ... import _core as core
 from ..._backends import dtypes, shape_of
@@ -14,6 +16,10 @@ from ..._ops.index import read_keys
 from ..._ops.layout import Layout
 from ..._ops.padding_rule import run_by_value
 from .call import Call, Rule
+
+_NUMPY_BESIDE_TORCH = (
+    "An operand holds a NumPy array, as a comparison of strings gives. Convert it with bt.to_torch."
+)
 
 
 def by_value(call: Call, *, cleans: bool = False, operand_count: int | None = None) -> Tree:
@@ -40,6 +46,8 @@ def by_value(call: Call, *, cleans: bool = False, operand_count: int | None = No
         except Exception as error:
             if len(path) > 0:
                 error.add_note(f"In {core.show(path)}.")
+            if call.is_torch and any([type(x) is np.ndarray for x in arrays]):
+                error.add_note(_NUMPY_BESIDE_TORCH)
             raise
         axes = () if layout is None else layout.axes
         if core.is_leaf(result) and shape_of(result)[: len(axes)] != axes:
