@@ -76,6 +76,14 @@ def pytest_collection_finish():
     gc.freeze()  # What is left lives to the end, so later collections need not look at it.
 
 
+@pytest.fixture(autouse=True, scope="module")
+def spare_later_collections():
+    """JAX's caches grow to millions of objects, and a collection of them all takes 10 seconds."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(params=LIBRARIES)
 def library(request):
     return request.param

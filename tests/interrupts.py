@@ -12,6 +12,8 @@ import batchtree as bt
 PACKAGE = str(Path(bt.__file__).parent)
 #: The modules that write into arrays in place.
 WRITERS = {"_ring", "_host_ring", "_jax_ring", "_sums", "donate"}
+#: These change nothing, and catch no interrupt. `tracing` has decorators that run after a write.
+READERS = (str(Path(PACKAGE, "_core")), str(Path(PACKAGE, "_records")))
 assert WRITERS.issubset(path.stem for path in Path(PACKAGE).rglob("*.py")), "One was renamed."
 
 
@@ -49,7 +51,9 @@ def interrupt(call, line, visit):
 
 
 def is_in_package(code):
-    return code.co_filename.startswith(PACKAGE)
+    """But not in a layer that only reads: an interrupt there is one at the line that called it."""
+    only_reads = code.co_filename.startswith(READERS) and Path(code.co_filename).stem != "tracing"
+    return code.co_filename.startswith(PACKAGE) and not only_reads
 
 
 def interrupted_at_each_line(make, call):
