@@ -199,7 +199,9 @@ class Fit:
         """For a field that is a Masked in the buffer, in the step, or in both."""
         if site.is_partial and isinstance(value, list) and any([x is None for x in value]):
             stand_in = next((x for x in value if x is not None), None)
-            values = None if stand_in is None else [stand_in if x is None else x for x in value]
+            values = None
+            if stand_in is not None:
+                values = [stand_in if x is None else x for x in value]
             valid = np.array([x is not None for x in value])
         elif isinstance(value, Masked):
             value = core.collapse_masked(value)

@@ -1,4 +1,7 @@
-"""`python -m tests.benchmarks [section ...]` prints the tables of docs/performance.md."""
+"""`python -m tests.benchmarks [section ...]` prints the tables of docs/performance.md.
+
+They come with the project's own targets, and a mark on each miss. The page leaves those out.
+"""
 
 import argparse
 import os
