@@ -3,7 +3,7 @@ PYTHON ?= python3
 # The torch that the project is developed on. The package itself accepts a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-frameworks quick lint bench bench-smoke docs clean
+.PHONY: demo test test-frameworks test-oldest quick lint bench bench-smoke docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python docs/examples/rollout.py
@@ -15,6 +15,11 @@ test: .venv-test/ready
 # Other people's frameworks, in an environment of their own. It lacks what tests/conftest.py needs.
 test-frameworks: .venv-frameworks/ready
 	.venv-frameworks/bin/pytest -q -n 2 --dist loadfile --confcutdir tests/frameworks tests/frameworks
+
+# The eager tests, on the oldest versions that pyproject.toml admits. Their wheels need Python 3.11
+# or 3.12. That torch is a CUDA build of several GB, so .ci/run leaves this out.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -p tests.oldest.plugin
 
 # For use between commits. tests/conftest.py says what it leaves out.
 quick: .venv-test/ready
@@ -37,6 +42,12 @@ docs: .venv-docs/ready
 
 clean:
 	rm -rf .venv-* site dist
+
+.venv-oldest/ready: pyproject.toml tests/oldest/pins.py
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) tests/oldest/pins.py > .venv-oldest/pins.txt
+	.venv-oldest/bin/python -m pip install --quiet --requirement .venv-oldest/pins.txt --editable '.[test]'
+	touch $@
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
