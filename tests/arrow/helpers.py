@@ -4,6 +4,10 @@ import io
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+
+#: For tests whose tables an old pyarrow cannot take through Parquet, so that it skips only that.
+BOTH_ROUTES = pytest.mark.parametrize("in_parquet", [False, True], ids=["direct", "parquet"])
 
 
 def through_parquet(table, **options):

@@ -22,15 +22,19 @@ from ..errors import refused
 from ..processes import ROOT
 from ..samples import objects
 from ..trees import Pair, cases, host, listed, random_schema, random_tree, rows_of
-from .helpers import through_parquet
+from .helpers import BOTH_ROUTES, through_parquet
 
 A = np.array
 
 
-def round_trips(tree):
+def round_trip(tree, in_parquet):
     table = bt.to_arrow(tree)
     table.validate(full=True)
-    return [bt.from_arrow(table), bt.from_arrow(through_parquet(table, row_group_size=2))]
+    return bt.from_arrow(through_parquet(table, row_group_size=2) if in_parquet else table)
+
+
+def round_trips(tree):
+    return [round_trip(tree, in_parquet) for in_parquet in (False, True)]
 
 
 def outline(tree, rank=1):
@@ -78,16 +82,17 @@ def without_boxes(table):
 
 
 @cases(100, jax_count=3)
-def test_generated_trees_round_trip(library, seed):
+@BOTH_ROUTES
+def test_generated_trees_round_trip(library, seed, in_parquet):
     rng = np.random.default_rng(seed)
     lead = [(5,), (4, 2), (1,), (0,), (7,)][seed % 5]
     tree = random_tree(rng, random_schema(rng, depth=4), lead, library)
     if len(lead) == 1:
         assert without_boxes(bt.to_arrow(tree)) == as_arrow_rows(rows_of(tree))
-    for back in round_trips(tree):
-        assert outline(back, len(lead)) == outline(tree, len(lead))
-        assert listed(rows_of(back)) == listed(rows_of(tree))
-        assert back == tree
+    back = round_trip(tree, in_parquet)
+    assert outline(back, len(lead)) == outline(tree, len(lead))
+    assert listed(rows_of(back)) == listed(rows_of(tree))
+    assert back == tree
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -143,16 +148,17 @@ LEAVES = {
 
 
 @pytest.mark.parametrize("name", LEAVES)
-def test_leaves_keep_their_dtype_and_values(name):
+@BOTH_ROUTES
+def test_leaves_keep_their_dtype_and_values(name, in_parquet):
     x = LEAVES[name]
     tree = bt.Batch(
         x=x, masked=bt.Masked(x, [False, True, True]), lists=bt.Ragged(x[:, None], [1] * 3)
     )
-    for back in round_trips(tree):
-        assert back.x.dtype == back.masked.values.dtype == back.lists.values.dtype == x.dtype
-        assert back.masked.valid.tolist() == [False, True, True]
-        assert listed(back.x) == listed(back.lists.values[:, 0]) == listed(x)
-        assert listed(back.masked.values[1:]) == listed(x[1:])
+    back = round_trip(tree, in_parquet)
+    assert back.x.dtype == back.masked.values.dtype == back.lists.values.dtype == x.dtype
+    assert back.masked.valid.tolist() == [False, True, True]
+    assert listed(back.x) == listed(back.lists.values[:, 0]) == listed(x)
+    assert listed(back.masked.values[1:]) == listed(x[1:])
 
 
 @pytest.mark.parametrize(
@@ -196,10 +202,11 @@ TREES = {
 
 
 @pytest.mark.parametrize("name", TREES)
-def test_structures(name):
-    for back in round_trips(TREES[name]):
-        assert outline(back) == outline(TREES[name])
-        assert bt.equal(back, TREES[name])
+@BOTH_ROUTES
+def test_structures(name, in_parquet):
+    back = round_trip(TREES[name], in_parquet)
+    assert outline(back) == outline(TREES[name])
+    assert bt.equal(back, TREES[name])
 
 
 def test_an_axis_of_size_zero():

@@ -12,7 +12,7 @@ from batchtree._core import padding_limit
 from ..errors import refused
 from ..packing import assert_is_packed_form, held_bytes, with_peak
 from ..trees import cases, listed, rows_of
-from .helpers import through_parquet
+from .helpers import BOTH_ROUTES, through_parquet
 
 ITEMS = np.arange(10, dtype=np.uint8)
 OFFSETS = np.array([0, 3, 3, 4, 10], np.int32)
@@ -78,7 +78,8 @@ def test_what_is_too_wasteful_to_pad_goes_both_ways():
 
 
 @cases(32, jax_count=2)
-def test_a_packed_is_written_as_its_ragged_is(library, seed, make):
+@BOTH_ROUTES
+def test_a_packed_is_written_as_its_ragged_is(library, seed, make, in_parquet):
     tree = make(5)
     lists = bt.pad([tree[:2], tree[:0], tree, tree[4:]])
     padded = bt.Batch(tree=tree[1:], lists=lists, optional=bt.Masked(lists, np.arange(4) != 2))
@@ -87,10 +88,10 @@ def test_a_packed_is_written_as_its_ragged_is(library, seed, make):
         table = bt.to_arrow(packed)
         table.validate(full=True)
         assert table.equals(expected, check_metadata=True)
-    for source in (table, through_parquet(table, row_group_size=3)):
-        back = bt.from_arrow(source, packed=True)
-        assert_is_packed_form(back, bt.from_arrow(source))
-        assert listed(bt.to_list(back)) == rows_of(padded)
+    source = through_parquet(table, row_group_size=3) if in_parquet else table
+    back = bt.from_arrow(source, packed=True)
+    assert_is_packed_form(back, bt.from_arrow(source))
+    assert listed(bt.to_list(back)) == rows_of(padded)
 
 
 def test_writing_leaves_out_what_absent_rows_and_the_padding_hold(array):
