@@ -52,3 +52,13 @@ def test_an_old_torch_works_eagerly_and_says_what_compiling_needs():
         print(all(fact in str(error) for fact in ("2.13", "2.8.0", "torch.compile")))
     convert = bt.to_torch"""
     assert run_code(start + EAGER_WORK) == f"True\n{RESULT}"
+
+
+def test_a_buffer_works_if_torch_cannot_say_whether_its_compiler_is_active():
+    # torch 2.5 lacks this function, and making any optimizer imports the compiler.
+    code = """
+    import torch._dynamo
+    vars(torch._C._dynamo.eval_frame).pop("get_eval_frame_callback", None)
+    from batchtree import replay
+    print(len(replay.add(replay.create({"x": 0}, 4), {"x": 1})))"""
+    assert run_code(code) == "1\n"
