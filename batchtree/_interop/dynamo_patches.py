@@ -56,7 +56,11 @@ def _is_node(variable: Any) -> bool:
 
 def _patch_operators() -> None:
     from torch._dynamo import symbolic_convert
-    from torch._dynamo.variables import BuiltinVariable, VariableTracker
+    from torch._dynamo.variables import BuiltinVariable, LazyVariableTracker, VariableTracker
+
+    # The patch runs for every operator, on plain tensors too. If it first missed one of these
+    # there, it would stop the user from compiling anything.
+    operator.attrgetter("peek_type", "build", "is_constant_match")(LazyVariableTracker)
 
     call_function: Callable[..., Any] = BuiltinVariable.call_function
 
@@ -105,8 +109,9 @@ try:
     _patch_operators()
 except (AttributeError, ImportError, KeyError):
     backends.refuse_compiling()
-try:
-    _patch_tuples()
-    _patch_activations()
-except (AttributeError, ImportError):
-    pass  # Without these the graph breaks, which is never a wrong result.
+else:
+    try:
+        _patch_tuples()
+        _patch_activations()
+    except (AttributeError, ImportError):
+        pass  # Without these the graph breaks, which is never a wrong result.

@@ -62,3 +62,12 @@ def test_a_buffer_works_if_torch_cannot_say_whether_its_compiler_is_active():
     from batchtree import replay
     print(len(replay.add(replay.create({"x": 0}, 4), {"x": 1})))"""
     assert run_code(code) == "1\n"
+
+
+def test_plain_tensors_compile_on_any_torch():
+    # It is for `make test-oldest`: there, the compiler lacks what the patches for nodes need.
+    code = """
+    import torch
+    import batchtree
+    print(torch.compile(lambda x, n: torch.cat((x * n, x)), backend="eager")(torch.ones(1), 2))"""
+    assert run_code(code) == "tensor([2., 1.])\n"
