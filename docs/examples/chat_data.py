@@ -91,7 +91,7 @@ def train(dataset: bt.Dataset, checkpoint: Path, stop_after: int | None = None) 
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-2)
     first_epoch = step = 0
     if checkpoint.exists():
-        weights, moments, first_epoch, step = torch.load(checkpoint)
+        weights, moments, first_epoch, step = torch.load(checkpoint, weights_only=True)
         model.load_state_dict(weights)
         optimizer.load_state_dict(moments)
 

@@ -12,6 +12,7 @@ import socket
 import sys
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 from torch.distributed import TCPStore, run
 
@@ -34,7 +35,8 @@ def strict_teardown():
 
     One that is left aborts the process only when it loses a race with the interpreter's exit.
     """
-    if sys.platform != "linux":
+    # The threads are found in /proc, by a name that torch 2.5 does not give them.
+    if sys.platform != "linux" or torch.__version__ < "2.6":
         yield
         return
     destroy, counts = dist.destroy_process_group, []

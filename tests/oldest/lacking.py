@@ -7,5 +7,43 @@ in the brackets `*` stands for any text. docs/limits.md tells users the same fac
 COMPILER = "torch.compile and torch.export need torch 2.13"
 
 LACKING = {
-    COMPILER: [],
+    # The plugin also skips each test that takes the `compiler` fixture.
+    COMPILER: [
+        "arrays/test_chains.py::test_a_compiler_that_cannot_be_mended_is_refused",
+        "display/test_text.py::test_printing_in_a_compiled_function",
+        "display/test_text.py::test_printing_leaves_an_exported_axis_dynamic",
+        "docs/test_manual.py::test_the_examples_run_in_order[jit.md]",
+        "hooks/test_tracing_table.py::test_torch_export",
+        "packed/test_traced.py::test_torch_export",
+        "test_imports.py::test_names_that_load_at_their_first_use_act_as_the_others",
+    ],
+    "torch 2.5 has no float8_e8m0fnu or float4_e2m1fn_x2; the version 1 fixture holds the first": [
+        "files/test_damaged.py::test_the_helpers_rebuild_a_good_file",
+        "files/test_files.py::test_a_file_rewritten_by_safetensors_still_loads",
+        "files/test_files.py::test_the_version_1_fixture_loads",
+        "files/test_files.py::test_torch_dtypes_keep_every_bit[float4_e2m1fn_x2]",
+        "files/test_files.py::test_torch_dtypes_keep_every_bit[float8_e8m0fnu]",
+    ],
+    "torch 2.5 cannot gather float8, or save uint16, uint32 and uint64": [
+        "ops/test_donate.py::test_dtypes_that_torch_has_few_kernels_for[dtype2]",
+        "test_chains.py::test_a_chain_follows_the_model[torch-*]",
+        "tree/test_casting.py::test_a_number_enters_unchanged_or_is_refused[torch-float8*]",
+    ],
+    "torch 2.5's store takes no socket of ours, so torchrun would listen beyond loopback": [
+        "distributed/test_distributed.py::"
+        "test_the_torchrun_example_learns_and_no_gloo_worker_outlives_it",
+    ],
+    "before pyarrow 26, Parquet cannot hold a null fixed-size list": [
+        "arrow/test_arrow.py::test_generated_trees_round_trip[*parquet*]",
+        "arrow/test_arrow.py::test_leaves_keep_their_dtype_and_values[parquet-fortran]",
+        "arrow/test_arrow.py::test_leaves_keep_their_dtype_and_values[parquet-reversed]",
+        "arrow/test_arrow.py::test_structures[parquet-masked axis]",
+        "arrow/test_packed.py::test_a_packed_is_written_as_its_ragged_is[*parquet*]",
+    ],
+    "pyarrow 21 takes no UUID objects": [
+        "arrow/test_arrow.py::test_leaves_keep_their_dtype_and_values[*uuids*]",
+    ],
+    "torch 2.5's error for a sparse tensor advises a method that does not exist": [
+        "arrow/test_arrow.py::test_what_arrow_cannot_hold_is_refused_by_path[*to_dense]",
+    ],
 }

@@ -10,7 +10,9 @@ from .lacking import COMPILER, LACKING
 from .pins import oldest_versions
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # `torch.export.register_dataclass` calls a function that torch itself has deprecated.
+    config.addinivalue_line("filterwarnings", "ignore:.*_register_pytree_node::torch._export.utils")
     for package, oldest in oldest_versions().items():
         installed = Version(version(package)).public  # Without a build's label, such as `+cpu`.
         if Version(installed) != Version(oldest):
