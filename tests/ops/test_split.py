@@ -26,11 +26,16 @@ def test_splitting_and_joining_give_the_tree_back(make):
         bt.cat(bt.chunk(tree, 7)),
         bt.stack(bt.unstack(tree)),
         bt.stack(bt.unstack(tree, 1), 1),
-        pickle.loads(pickle.dumps(tree)),
         copy.deepcopy(tree),
     ):
         assert snapshot(again) == snapshot(tree)
         assert again == tree
+    # A pickle has zeros in the padding, so all else is compared.
+    again = pickle.loads(pickle.dumps(tree))
+    assert plain(again, (5, 2)) == rows
+    assert again == tree
+    for ours, theirs in zip(bt.tree_leaves(again), bt.tree_leaves(tree), strict=True):
+        assert (type(ours), ours.dtype, ours.shape) == (type(theirs), theirs.dtype, theirs.shape)
 
 
 @cases(24)

@@ -315,8 +315,8 @@ class Driver:
             other = pickle.loads(pickle.dumps(self.buf)) if way is pickle else way(self.buf)
         if self.model.anchors(0, 0):
             ours, theirs = [self.draw(16, buf=buf, seed=1) for buf in (self.buf, other)]
-            # A file has zeros for padding, which in a buffer may hold what the step had there.
-            read = without_padding if way is bt.save else snapshot
+            # Files and pickles have zeros for padding. A buffer may hold what the step had there.
+            read = without_padding if way in (bt.save, pickle) else snapshot
             assert read(ours) == read(theirs)
         if self.rng.random() < 0.7:
             self.buf, other = other, self.buf
