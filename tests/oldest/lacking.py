@@ -9,10 +9,11 @@ COMPILER = "torch.compile and torch.export need torch 2.13"
 LACKING = {
     # The plugin also skips each test that takes the `compiler` fixture.
     COMPILER: [
-        "arrays/test_chains.py::test_a_compiler_that_cannot_be_mended_is_refused",
+        "classes/test_tracers.py::test_torch_export",
         "display/test_text.py::test_printing_in_a_compiled_function",
         "display/test_text.py::test_printing_leaves_an_exported_axis_dynamic",
         "docs/test_manual.py::test_the_examples_run_in_order[jit.md]",
+        "docs/test_notebooks.py::test_it_runs_and_shows_what_was_committed[compiled]",
         "hooks/test_tracing_table.py::test_torch_export",
         "packed/test_traced.py::test_torch_export",
         "test_imports.py::test_names_that_load_at_their_first_use_act_as_the_others",
@@ -25,6 +26,7 @@ LACKING = {
         "files/test_files.py::test_torch_dtypes_keep_every_bit[float8_e8m0fnu]",
     ],
     "torch 2.5 cannot gather float8, or save uint16, uint32 and uint64": [
+        "classes/test_operations.py::test_a_chain_with_instances_in_it_follows_the_model[torch-*]",
         "ops/test_donate.py::test_dtypes_that_torch_has_few_kernels_for[dtype2]",
         "test_chains.py::test_a_chain_follows_the_model[torch-*]",
         "tree/test_casting.py::test_a_number_enters_unchanged_or_is_refused[torch-float8*]",
