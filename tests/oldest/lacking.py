@@ -14,11 +14,14 @@ LACKING = {
         "display/test_text.py::test_printing_leaves_an_exported_axis_dynamic",
         "docs/test_manual.py::test_the_examples_run_in_order[jit.md]",
         "docs/test_notebooks.py::test_it_runs_and_shows_what_was_committed[compiled]",
+        "hooks/test_tracing.py::test_export_with_a_dynamic_batch_axis",
         "hooks/test_tracing_table.py::test_torch_export",
         "packed/test_traced.py::test_torch_export",
         "test_imports.py::test_names_that_load_at_their_first_use_act_as_the_others",
     ],
     "torch 2.5 has no float8_e8m0fnu or float4_e2m1fn_x2; the version 1 fixture holds the first": [
+        "files/test_damaged.py::"
+        "test_a_well_formed_header_of_nonsense_is_refused_or_gives_a_sound_tree",
         "files/test_damaged.py::test_the_helpers_rebuild_a_good_file",
         "files/test_files.py::test_a_file_rewritten_by_safetensors_still_loads",
         "files/test_files.py::test_the_version_1_fixture_loads",
@@ -34,6 +37,9 @@ LACKING = {
     "torch 2.5's store takes no socket of ours, so torchrun would listen beyond loopback": [
         "distributed/test_distributed.py::"
         "test_the_torchrun_example_learns_and_no_gloo_worker_outlives_it",
+    ],
+    "torch 2.5 warns that vmap has no quick rule for scatter_reduce": [
+        "hooks/test_tracing_table.py::test_vmap[torch-lists.scatter]",
     ],
     "before pyarrow 26, Parquet cannot hold a null fixed-size list": [
         "arrow/test_arrow.py::test_generated_trees_round_trip[*parquet*]",
