@@ -17,6 +17,8 @@ LACKING = {
         "hooks/test_tracing.py::test_export_with_a_dynamic_batch_axis",
         "hooks/test_tracing_table.py::test_torch_export",
         "packed/test_traced.py::test_torch_export",
+        "test_advice.py::test_every_message_that_names_a_function_has_a_row",
+        "test_advice.py::test_the_advice_works[bt.collate spec]",
         "test_imports.py::test_names_that_load_at_their_first_use_act_as_the_others",
     ],
     "torch 2.5 has no float8_e8m0fnu or float4_e2m1fn_x2; the version 1 fixture holds the first": [
