@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from functools import cache, partial
 
 import jax
@@ -74,6 +75,12 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # What is left lives to the end, so later collections need not look at it.
+
+
+def pytest_unconfigure():
+    # Triton, which comes with torch's CUDA builds, would report each frozen object as a leak.
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 @pytest.fixture(autouse=True, scope="module")

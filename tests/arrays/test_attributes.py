@@ -247,3 +247,16 @@ def test_one_image_of_many_sizes_comes_back_as_an_array(to, packed):
         np.testing.assert_array_equal(batch.x[i].to_numpy(), image)
     with refused(TypeError, "differ in length"):
         to(bt.collate([[[1, 2], [3]]], packed=packed))[0].to_numpy()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_cumsum_runs_along_inner_lists(to, packed):
+    grid = to(bt.collate([[[1, 2, 3], [], None, [4]], None, [[5, 6]]], packed=packed))
+    assert grid.cumsum(2).tolist() == [[[1, 3, 6], [], None, [4]], None, [[5, 11]]]
+
+
+def test_an_itemwise_function_takes_one_item_for_all_or_one_for_each_row(to):
+    vectors = to(bt.pad([np.array([[1, 2], [3, 4]]), np.array([[5, 6]])]))
+    shift, by_row = to(np.array([10, 20])), to(np.array([[[1, 1]], [[2, 2]]]))
+    found = bt.apply(lambda x, a, b: x * b + a, vectors, shift, by_row, itemwise=True)
+    assert found.tolist() == [[[11, 22], [13, 24]], [[20, 32]]]

@@ -217,3 +217,12 @@ def test_one_of_is_an_index_and_a_masked_per_alternative():
     assert rows_of(b) == [{"index": 0, "options": (7, None)}, {"index": 1, "options": (None, "ab")}]
     with refused(ValueError, "'options.1'", "row 1", "space"):
         bt.collate([(0, 7), (1, 5)], bt.spec_of(space))
+
+
+def test_a_spec_casts_dates_unless_that_would_change_one():
+    spec = bt.spec_of(bt.Batch(when=np.array(["2020-01-01"], "datetime64[s]")))
+    day, moment = np.datetime64("2021-02-03"), np.datetime64("2021-02-03T00:00:00.5")
+    found = bt.collate([{"when": day}], spec).when
+    assert (found.dtype, found[0]) == (np.dtype("datetime64[s]"), day)
+    with refused(ValueError, "'when'", "row 1"):
+        bt.collate([{"when": day}, {"when": moment}], spec)
