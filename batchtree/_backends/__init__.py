@@ -353,12 +353,10 @@ def is_on_accelerator(leaf: Any) -> bool:
 
 def is_in_host_memory(leaf: Array) -> bool:
     """Whether the leaf is concrete, and on the CPU."""
-    if is_traced(leaf):
-        return False
-    backend = of(leaf)
+    backend: Any = of(leaf)
     if backend is JAX:
-        return all([device.platform == "cpu" for device in leaf.sharding.device_set])
-    return backend is NUMPY or bool(leaf.is_cpu)
+        return not is_compiling() and bool(backend.is_on_host(leaf))
+    return not is_traced(leaf) and (backend is NUMPY or bool(leaf.is_cpu))
 
 
 def are_alike_on_host(a: Any, b: Any) -> bool:

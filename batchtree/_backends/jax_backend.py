@@ -57,6 +57,11 @@ def is_traced(x: Array) -> bool:
     return isinstance(x, TRACER_TYPE) or is_remote(x)
 
 
+def is_on_host(x: Array) -> bool:
+    """Whether `x` is concrete, and on the CPU."""
+    return not is_traced(x) and all([device.platform == "cpu" for device in x.sharding.device_set])
+
+
 def may_need_gradient(x: Array) -> bool:
     return isinstance(x, TRACER_TYPE)
 
