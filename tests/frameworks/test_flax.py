@@ -1,6 +1,7 @@
 """Flax's structs, modules and serialization, and `jax.export`, which needs flatbuffers."""
 
 import dataclasses
+import pickle
 
 import flax
 import jax
@@ -97,7 +98,10 @@ def test_an_nnx_model_trains():
 def test_to_bytes_and_back():
     state = {"data": everything(), "env": bt.Batch(state=EnvState(jnp.arange(2)))}
     blank = jax.tree.map(jnp.zeros_like, state)
-    assert_same(serialization.from_bytes(blank, serialization.to_bytes(state)), state)
+    restored = serialization.from_bytes(blank, serialization.to_bytes(state))
+    assert restored == state
+    # As a pickle does, a checkpoint has zeros in all padding that is no fill.
+    assert_same(restored, {**state, "data": pickle.loads(pickle.dumps(state["data"]))})
 
 
 def test_restoring_other_fields_is_refused():
