@@ -37,9 +37,12 @@ log = torch.log
 reshape = numpy_backend.reshape
 is_compiling = private.is_compiling
 is_compiler_active = private.is_compiler_active
+assert_all = private.assert_all
 assert_none = private.assert_none
 guard_gradient = masking.guard_gradient
 which_lack_guards = masking.which_lack_guards
+lacks_guard = masking.lacks_guard
+runs_plainly = masking.runs_plainly
 note_guarded = masking.note_guarded
 traps_values = masking.traps_values
 
@@ -69,6 +72,12 @@ def are_plain_on_host(a: Array, b: Any) -> bool:
     """Whether both are ordinary tensors on the CPU, whose values can be read."""
     is_plain = private.is_eager() and private.is_plain(a) and private.is_plain(b)
     return bool(is_plain and a.is_cpu and b.is_cpu)
+
+
+def are_plain_in_graph(a: Any, b: Any) -> bool:
+    """Whether both are ordinary tensors on one device, in a graph that will not be transformed."""
+    are_tensors = type(a) is torch.Tensor and type(b) is torch.Tensor
+    return bool(are_tensors and a.device == b.device and private.is_compiling_plainly())
 
 
 def may_need_gradient(x: Array) -> bool:

@@ -96,35 +96,42 @@ def note_guarded(x: Array, markers: tuple[Array, ...]) -> None:
 
     `markers` say what is padding. The note is on the step of the graph that made `x`, so it is not
     copied or saved with the tensor, and is gone if the tensor is detached or changed in place.
+    torch.compile cannot trace that, so `_interop.dynamo_patches` runs this on its stand-ins.
     """
     step: Any = None if private.is_compiling() else getattr(x, "grad_fn", None)
     if step is not None:
         step.metadata[_GUARDED_FOR] = markers
 
 
+def is_noted(x: Array, markers: tuple[Array, ...]) -> bool:
+    """Whether `note_guarded` has a record of `x` for these very markers."""
+    step = None if private.is_compiling() else x.grad_fn
+    noted = () if step is None else step.metadata.get(_GUARDED_FOR, ())
+    return len(noted) == len(markers) and all(map(operator.is_, noted, markers))
+
+
+def lacks_guard(x: Array, markers: tuple[Array, ...]) -> bool:
+    """Whether a tensor takes a gradient, and has no note. Only if torch `runs_plainly`."""
+    return x.requires_grad and torch.is_grad_enabled() and not is_noted(x, markers)
+
+
 def which_lack_guards(operands: Sequence[Any], markers: tuple[Array, ...]) -> list[bool]:
     """For each operand, whether it may take a gradient, and has no note for these very markers."""
-    is_eager = private.is_eager()
-    if not (is_eager or private.is_compiling_plainly()):
+    if not (private.is_compiling_plainly() or private.is_eager()):
         # An exported graph may be trained later, and vmap hides that a tensor takes a gradient.
         return [isinstance(x, torch.Tensor) and _is_inexact(x) for x in operands]
-    if not torch.is_grad_enabled():
-        return [False] * len(operands)
-    lacks_guard = []
-    for x in operands:
-        is_tracked = isinstance(x, torch.Tensor) and x.requires_grad
-        lacks_guard.append(is_tracked and not (is_eager and _is_noted(x, markers)))
-    return lacks_guard
+    return [isinstance(x, torch.Tensor) and lacks_guard(x, markers) for x in operands]
 
 
 def _is_inexact(x: Array) -> bool:
     return bool(x.dtype.is_floating_point or x.dtype.is_complex)
 
 
-def _is_noted(x: Array, markers: tuple[Array, ...]) -> bool:
-    step = x.grad_fn
-    noted = () if step is None else step.metadata.get(_GUARDED_FOR, ())
-    return len(noted) == len(markers) and all(map(operator.is_, noted, markers))
+def runs_plainly() -> bool:
+    """Whether `requires_grad` tells which tensors take a gradient, and padding may hold NaN."""
+    if private.is_compiling():
+        return private.is_compiling_plainly()
+    return private.is_eager() and not torch.is_anomaly_enabled()
 
 
 def traps_values() -> bool:

@@ -79,7 +79,11 @@ def is_eager() -> bool:
 
 def is_compiling_plainly() -> bool:
     """Whether torch.compile is tracing, with no export or transform: `requires_grad` then holds."""
-    return is_compiling() and not (torch.compiler.is_exporting() or are_transforms_active())
+    return is_compiling() and not _is_exporting_or_transforming()
+
+
+def _is_exporting_or_transforming() -> bool:
+    return bool(torch.compiler.is_exporting() or are_transforms_active())
 
 
 def is_plain(x: torch.Tensor) -> bool:
@@ -121,8 +125,13 @@ def assert_none(is_bad: torch.Tensor, message: str) -> torch.Tensor | None:
     """
     if not is_compiling() and _is_jit_tracing():
         return is_bad.new_zeros(1)[is_bad.long()[None]][0]
-    torch._assert_async(~is_bad.any(), _as_plain_text(message))
+    assert_all(~is_bad, message)
     return None
+
+
+def assert_all(is_good: torch.Tensor, message: str) -> None:
+    """As `assert_none`, for flags that must all be true, but not under `jit.trace`."""
+    torch._assert_async(is_good.all(), _as_plain_text(message))
 
 
 def _as_plain_text(message: str) -> str:
@@ -171,5 +180,5 @@ else:
 
 # torch.compile is to run these while it traces, and take their results for constants.
 # `torch.compiler.assume_constant_result` does the same, but imports the compiler, which is slow.
-for _run_while_tracing in (_refuse_compiler, _as_plain_text):
+for _run_while_tracing in (_refuse_compiler, _as_plain_text, _is_exporting_or_transforming):
     vars(_run_while_tracing)["_dynamo_marked_constant"] = True

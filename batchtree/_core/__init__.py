@@ -64,6 +64,7 @@ from .kinds import PAD_FIRST as PAD_FIRST
 from .kinds import RAGGED as RAGGED
 from .kinds import WINDOWS as WINDOWS
 from .kinds import Kind as Kind
+from .markers import are_lengths_within as are_lengths_within
 from .markers import as_marker as as_marker
 from .markers import check_marker as check_marker
 from .markers import check_marker_if_on_host as check_marker_if_on_host
@@ -148,6 +149,7 @@ from .pairing import is_clearly_by_value as is_clearly_by_value
 from .pairing import paired_marker as paired_marker
 from .pairing import require_same_lengths as require_same_lengths
 from .pairing import row_for_each_item as row_for_each_item
+from .pairing import unequal_lengths_message as unequal_lengths_message
 from .pairing import wrappers_as_kind as wrappers_as_kind
 from .paths import all_paths as all_paths
 from .paths import as_paths as as_paths

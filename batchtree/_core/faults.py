@@ -15,7 +15,7 @@ from .._backends import dtypes
 from .._backends.dtypes import Array
 from .flat import Place, flatten, places_of, rebuild
 from .kinds import PACKED
-from .markers import check_marker, length_out_of_range
+from .markers import are_lengths_within, check_marker, length_out_of_range
 from .masks import broadcastable, keep_present
 from .names import Path, show
 from .node import Tree
@@ -80,10 +80,9 @@ def _has_plainly_good_lengths(node: Wrapper) -> bool:
     if not isinstance(node, Ragged) or backends.is_compiling():
         return False
     lengths = node.lengths
-    if type(lengths) is not np.ndarray or lengths.dtype != np.int64:
+    if type(lengths) is not np.ndarray or lengths.dtype.kind != "i":
         return False
-    # Read as unsigned, a negative length is huge. So one pass checks both ends of the range.
-    return bool(backends.largest(lengths.view(np.uint64)) <= max_len(node))
+    return are_lengths_within(lengths, max_len(node))
 
 
 def _bad_rows(node: Any) -> Array:

@@ -207,15 +207,21 @@ def fault_between_offsets(starts: Array, stops: Array, size: int) -> str | None:
     return None
 
 
+def are_lengths_within(host_lengths: Array, width: int) -> bool:
+    """Whether every one of some integers in a NumPy array is from 0 to `width`."""
+    if host_lengths.dtype == np.int64:
+        # Read as unsigned, a negative length is huge. So one pass checks both ends of the range.
+        return bool(backends.largest(host_lengths.view(np.uint64)) <= width)
+    return bool(backends.smallest(host_lengths) >= 0 and backends.largest(host_lengths) <= width)
+
+
 def length_out_of_range(node: Wrapper, host_marker: Array) -> int | None:
     """One of a Ragged's lengths that is negative or beyond its width; None if there is none."""
-    if not isinstance(node, Ragged):
+    if not isinstance(node, Ragged) or are_lengths_within(host_marker, max_len(node)):
         return None
     shortest: int = backends.smallest(host_marker)
     longest: int = backends.largest(host_marker)
-    if shortest < 0:
-        return shortest
-    return longest if longest > max_len(node) else None
+    return shortest if shortest < 0 else longest
 
 
 def fault_in_offsets(node: Wrapper, host_marker: Array) -> str | None:

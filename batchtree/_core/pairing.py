@@ -190,8 +190,7 @@ def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) 
     traced = [x for x in (a, b, present) if x is not None and backends.is_traced(x)]
     if traced:
         a, b = backends.to_library_of(a, traced[0]), backends.to_library_of(b, traced[0])
-        message = f"The lists in {show(path)} differ in length. Paired lengths must match."
-        return refuse_traced(keep_present(a != b, present), message)
+        return refuse_traced(keep_present(a != b, present), unequal_lengths_message(path))
     a, b = backends.host_pair(a, b)
     differs = keep_present(a != b, present)
     if differs.any():
@@ -201,6 +200,10 @@ def require_same_lengths(a: Array, b: Array, present: Array | None, path: Path) 
             f"{a[at]} items on one side but {b[at]} on the other. Paired lengths must match."
         )
     return None
+
+
+def unequal_lengths_message(path: Path) -> str:
+    return f"The lists in {show(path)} differ in length. Paired lengths must match."
 
 
 def shortest_offsets(markers: Sequence[Array]) -> Array:

@@ -11,6 +11,9 @@ torch's activations.
 
 The first two are silent faults. So if a release of torch has moved what is patched here, compiling
 any function of ours raises.
+
+One more patch is for speed. Dynamo cannot trace the notes that say which gradients are guarded
+already, so every operator would guard its operands anew. The patch keeps those notes for it.
 """
 
 import operator
@@ -18,6 +21,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _backends as backends
+from .._backends.torch_masking import is_noted, note_guarded
 from .._core import Container
 
 _ARITHMETIC = (
@@ -105,6 +109,32 @@ def _patch_activations() -> None:
     get_overridable_functions().update([functional.hardsigmoid, functional.hardswish])
 
 
+def _patch_notes() -> None:
+    from torch._dynamo.output_graph import OutputGraph
+    from torch._dynamo.variables import ConstantVariable, TensorVariable, UserFunctionVariable
+
+    # The patch runs for every Python function that is traced, so it must not miss this there.
+    is_outermost_graph = OutputGraph.is_root_tracer
+    call_function: Callable[..., Any] = UserFunctionVariable.call_function
+
+    def stand_in(variable: Any) -> Any:
+        """The tensor with no values on which Dynamo has run each step, autograd's included."""
+        variable = variable.realize()
+        is_tensor = type(variable) is TensorVariable
+        return variable.as_proxy().node.meta.get("example_value") if is_tensor else None
+
+    def call_on_stand_ins(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        function = getattr(self, "fn", None)
+        # An inner graph, such as a loop's body, may run again on tensors that have no guard.
+        if (function is note_guarded or function is is_noted) and is_outermost_graph(tx.output):
+            x, *markers = [stand_in(variable) for variable in (args[0], *args[1].items)]
+            if all([tensor is not None for tensor in (x, *markers)]):
+                return ConstantVariable.create(function(x, tuple(markers)))
+        return call_function(self, tx, args, kwargs)
+
+    UserFunctionVariable.call_function = call_on_stand_ins  # type: ignore[method-assign]
+
+
 try:
     _patch_operators()
 except (AttributeError, ImportError, KeyError):
@@ -113,5 +143,6 @@ else:
     try:
         _patch_tuples()
         _patch_activations()
+        _patch_notes()
     except (AttributeError, ImportError):
-        pass  # Without these the graph breaks, which is never a wrong result.
+        pass  # Without these the graph breaks or grows, which is never a wrong result.

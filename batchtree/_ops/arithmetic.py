@@ -19,11 +19,19 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends.dtypes import Shape
 from .._core import Node, Path, Tree, Wrapper
+from .alike_tensors import on_alike_tensors
 from .broadcast import map_broadcast
 from .broadcast_shapes import RowsOrRecords
 from .coerce import as_tree
 from .layout import Layout
-from .leaf_operators import OPERATORS, LeafCall, no_such_operator, plan_call, run_call
+from .leaf_operators import (
+    OPERATORS,
+    LeafCall,
+    needs_no_plan,
+    no_such_operator,
+    plan_call,
+    run_call,
+)
 from .logic import map_logic
 from .padding_rule import run_by_value
 from .paired import Paired, has_wrappers
@@ -53,6 +61,10 @@ def unary(symbol: str, tree: Tree) -> Tree:
         paired = Paired([tree])
         leaves = enumerate(paired.operands[0])
         return paired.rebuilt([_unary_leaf(symbol, x, paired.path(n)) for n, x in leaves])
+    if symbol != "~":  # It first reads untyped lists as flags.
+        result = on_alike_tensors(lambda x: _unary_leaf(symbol, x, ()), [tree])
+        if result is not None:
+            return result
 
     def kernel(arrays: list[Any], layout: Layout | None, path: Path) -> Any:
         return run_by_value(lambda x: _unary_leaf(symbol, x, path), arrays, layout)
@@ -76,9 +88,19 @@ def _unary_leaf(symbol: str, leaf: Any, path: Path) -> Any:
     return function(leaf)
 
 
-@backends.ignores_strict_modes
 def binary(symbol: str, a: Any, b: Any) -> Tree:
     """`a <symbol> b`, of which at least one is a node. NotImplemented if the other cannot serve."""
+    left = a.values if isinstance(a, Wrapper) else a
+    right = b.values if isinstance(b, Wrapper) else b
+    if needs_no_plan(symbol, left, right):
+        result = on_alike_tensors(OPERATORS[symbol].function, (a, b))
+        if result is not None:
+            return result
+    return _on_any_operands(symbol, a, b)
+
+
+@backends.ignores_strict_modes
+def _on_any_operands(symbol: str, a: Any, b: Any) -> Tree:
     if isinstance(a, Wrapper) and (isinstance(b, Wrapper) or type(b) is float or type(b) is int):
         return _with_wrappers(symbol, a, b)  # The usual operands in a model, which need no sorting.
     if backends.is_compiling():

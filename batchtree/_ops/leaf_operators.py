@@ -54,9 +54,11 @@ OPERATORS = {
     ">=": _Operator(operator.ge, _ORDERED_KINDS, "<="),
 }
 EQUALITY = ("==", "!=")
-#: Every library reads a number up to this as it is, and float32 holds it.
-_MODEST = 2**24
+#: The floats for which every library has all kernels. With each is the size of a *modest* number,
+#: which the dtype has the range for, and which every library reads as it is.
+_PLAIN_FLOATS = {"float16": 2**15, "bfloat16": 2**24, "float32": 2**24, "float64": 2**24}
 _WHOLE_DIVISIONS = ("//", "%")
+_BITWISE = ("&", "|", "^")
 
 
 class LeafCall(NamedTuple):
@@ -71,7 +73,7 @@ class LeafCall(NamedTuple):
 
 def plan_call(symbol: str, a: Any, b: Any, path: Path) -> LeafCall:
     """The call that gives `a <symbol> b`. Its symbol and its operands may differ from these."""
-    if symbol in ("+", "-", "*", "/") and _are_plain_floats(a, b):
+    if needs_no_plan(symbol, a, b):
         return LeafCall(symbol, a, b)
     a_type = type_of(a)
     b_type = type_of(b)
@@ -105,13 +107,18 @@ def plan_call(symbol: str, a: Any, b: Any, path: Path) -> LeafCall:
     return _plan_arithmetic(symbol, a, b, dtype, path)
 
 
-def _are_plain_floats(array: Any, other: Any) -> bool:
+def needs_no_plan(symbol: str, a: Any, b: Any) -> bool:
     """The commonest case, which needs no check: floats, with floats alike or a modest number."""
-    if not backends.is_array(array) or backends.dtype_name(array) not in ("float32", "float64"):
+    if symbol in _BITWISE:
         return False
-    if type(other) is float or type(other) is int:
-        return bool(-_MODEST <= other <= _MODEST)
-    return type(other) is type(array) and other.dtype == array.dtype
+    if symbol in ("+", "-", "*") and (type(a) is float or type(a) is int):
+        a, b = b, a
+    modest = _PLAIN_FLOATS.get(backends.dtype_name(a)) if backends.is_array(a) else None
+    if modest is None:
+        return False
+    if type(b) is float or type(b) is int:
+        return bool(-modest <= b <= modest)
+    return type(b) is type(a) and b.dtype == a.dtype
 
 
 def _in_library_of(x: Any, array: Array, symbol: str, path: Path) -> Any:

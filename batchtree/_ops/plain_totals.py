@@ -3,7 +3,6 @@
 On small arrays, the walk and the checks of `reduce` cost several times what its kernels do.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,70 +15,84 @@ from .reduced_axes import Axes, counts_over
 
 
 def plain_total(node: Any, op: str, axes: Axes) -> Array | None:
-    """The "sum" or "mean" of a Ragged or Masked of floats, in the host's memory.
+    """The "sum" or "mean" of a Ragged or Masked of floats, on the host or under torch.compile.
 
-    `axes` are in rising order. For all else, errors and empty lists too, the result is None.
+    `axes` are in rising order. For all else the result is None, as it is for bad lengths, and for
+    empty lists that can be seen.
     """
     kind, values, marker = core.kind_of(node), node.values, core.marker_of(node)
+    if kind is core.PACKED:
+        return None
+    if backends.is_compiling():
+        is_plain = backends.TORCH.are_plain_in_graph(values, marker)
+        if is_plain and _is_float_total(values, marker, kind, axes, backends.TORCH):
+            return _traceable_total(values, marker, (op, axes, kind))
+        return None
     backend: Any = backends.of(values)
-    if kind is core.PACKED or not backends.are_alike_on_host(values, marker):
+    if not backends.are_alike_on_host(values, marker) or 0 in values.shape:
         return None
-    row_counts = marker.numpy() if backend is backends.TORCH else np.asarray(marker)
-    shape, dtype = values.shape, backend.dtype_name(values)
-    if dtype not in ("float32", "float64") or axes[-1] >= len(shape) or 0 in shape:
-        return None
-    if kind is core.RAGGED:
-        if row_counts.dtype.kind != "i" or row_counts.ndim not in axes:
-            return None
-    elif row_counts.dtype.kind != "b" or axes[0] >= row_counts.ndim:
+    if not _is_float_total(values, marker, kind, axes, backend):
         return None
 
     if backend is backends.JAX:
         if backend.traps_values():
             return None
         # JAX works in the background, so the counts are checked while it does.
-        total = backend.as_one_step(_on_jax)(values, marker, static=(op, axes, kind))
-        return None if _sound_counts(row_counts, kind, shape, op, axes) is None else total
-    counts = _sound_counts(row_counts, kind, shape, op, axes)
+        total = backend.as_one_step(_traceable_total)(values, marker, static=(op, axes, kind))
+        counts = _sound_counts(np.asarray(marker), kind, values.shape, op, axes)
+        return None if counts is None else total
+    row_counts = marker.numpy() if backend is backends.TORCH else marker
+    counts = _sound_counts(row_counts, kind, values.shape, op, axes)
     if counts is None:
         return None
-    total, values_per_item = _sum(values, marker, kind, axes)
+    total, _, values_per_item = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
     if counts.ndim == 0:
         return backends.as_array(total / (int(counts) * values_per_item))
-    divisor = (counts * values_per_item).astype(dtype)
+    divisor = (counts * values_per_item).astype(backend.dtype_name(values))
     return total / backend.asarray(divisor[(..., *[None] * (total.ndim - counts.ndim))], total)
+
+
+def _is_float_total(values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any) -> bool:
+    """Whether the values are wide floats, and reducing these axes leaves no wrapper."""
+    if backend.dtype_name(values) not in ("float32", "float64") or axes[-1] >= values.ndim:
+        return False
+    if kind is core.RAGGED:
+        return backend.dtype_name(marker) in ("int64", "int32") and marker.ndim in axes
+    return bool(backend.dtype_name(marker) == "bool" and axes[0] < marker.ndim)
 
 
 def _sound_counts(row_counts: Array, kind: Kind, shape: Shape, op: str, axes: Axes) -> Array | None:
     """How many items go into each mean; None if one has no item, or a length is out of range."""
-    if kind is core.RAGGED:
-        width = shape[row_counts.ndim]
-        if backends.smallest(row_counts) < 0 or backends.largest(row_counts) > width:
-            return None
+    if kind is core.RAGGED and not core.are_lengths_within(row_counts, shape[row_counts.ndim]):
+        return None
     if op == "sum":  # It needs no counts.
         return row_counts
     counts = counts_over(row_counts, axes)
-    return None if np.count_nonzero(counts) < counts.size else counts
+    return counts if backends.smallest(counts) > 0 else None
 
 
-def _sum(values: Array, marker: Array, kind: Kind, axes: Axes) -> tuple[Array, int]:
-    """The sum of the present values, and how many values of one item go into each result."""
-    backend, shape = backends.of(values), values.shape
-    present = kind.present(marker, shape, None)
-    rank = present.ndim
-    if rank < len(shape):
-        present = present[(..., *[None] * (len(shape) - rank))]
+def _sum(
+    values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any
+) -> tuple[Array, Array, int]:
+    """The sum of the present values, their mask, and how many values of an item each sum has."""
+    present = backend.length_mask(marker, values.shape[marker.ndim]) if kind.holds_lists else marker
+    values_per_item = 1
+    for axis in range(present.ndim, values.ndim):
+        present = present[..., None]
+        if axis in axes:
+            values_per_item *= values.shape[axis]
     total = backend.reduce("sum", backend.zero_outside(present, values), axes)
-    return total, math.prod([shape[axis] for axis in axes if axis >= rank])
+    return total, present, values_per_item
 
 
-def _on_jax(values: Array, marker: Array, static: tuple[str, Axes, Kind]) -> Array:
-    """All the steps as one function to jit, since in eager code each costs a dispatch."""
+def _traceable_total(values: Array, marker: Array, static: tuple[str, Axes, Kind]) -> Array:
+    """The total with no value read, so the mean of no items is NaN. Eager JAX jits this too."""
     op, axes, kind = static
-    total, values_per_item = _sum(values, marker, kind, axes)
+    backend = backends.of(values)
+    total, present, values_per_item = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
-    counts = marker.sum([axis for axis in axes if axis < marker.ndim], dtype=int)
-    return total / (core.broadcastable(counts, total).astype(total.dtype) * values_per_item)
+    counts = backend.reduce("sum", present, axes)
+    return total / (counts if values_per_item == 1 else counts * values_per_item)

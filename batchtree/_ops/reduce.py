@@ -403,7 +403,7 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     present = marker
     if kind is core.RAGGED:
         width = leaves[0].shape[batch_rank]
-        if backends.smallest(counts) < 0 or backends.largest(counts) > width:
+        if not core.are_lengths_within(counts, width):
             return None
         present = backend.length_mask(marker, width)
     return _Scope(CountedAxes(axes, present.ndim, counts), present, None, values)

@@ -1,6 +1,7 @@
 """The rules for functions that work value by value. They take Batches and records too."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ... import _backends as backends
 from ... import _core as core
 from ..._backends import dtypes, shape_of
 from ..._core import Node, Path, Tree, Wrapper
+from ..._ops.alike_tensors import SETTINGS, on_alike_tensors
 from ..._ops.arithmetic import binary
 from ..._ops.broadcast import map_broadcast
 from ..._ops.coerce import as_tree, is_list
@@ -28,6 +30,10 @@ def by_value(call: Call, *, cleans: bool = False, operand_count: int | None = No
     The operands are all the arguments that hold arrays, or the first `operand_count` of them. With
     `cleans`, the function meets no padding.
     """
+    if call.is_torch and not cleans and operand_count is None:
+        result = _on_alike_arguments(call)
+        if result is not None:
+            return result
     arguments = [*call.args, *call.kwargs.values()]
     positions = [i for i, x in enumerate(arguments[:operand_count]) if _is_operand(x)]
     if any([isinstance(x, Node) for i, x in enumerate(arguments) if i not in positions]):
@@ -57,6 +63,15 @@ def by_value(call: Call, *, cleans: bool = False, operand_count: int | None = No
     return _split_if_several(
         map_broadcast(kernel, [as_tree(arguments[i]) for i in positions]), call
     )
+
+
+def _on_alike_arguments(call: Call) -> Tree:
+    """`on_alike_tensors`, for a call that has no array among its keyword arguments."""
+    if len(call.kwargs) == 0:
+        return on_alike_tensors(call.function, call.args)
+    if not all([type(x) in SETTINGS for x in call.kwargs.values()]):
+        return None
+    return on_alike_tensors(partial(call.function, **call.kwargs), call.args)
 
 
 def _is_operand(x: Any) -> bool:

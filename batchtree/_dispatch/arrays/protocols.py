@@ -41,7 +41,9 @@ _INSTEAD = {
 
 
 def _run(rule: Rule, name: str, function: Any, is_torch: bool, args: Any, kwargs: Any) -> Any:
-    kwargs = dict(kwargs or {})
+    if not kwargs:
+        return rule(Call(name, function, is_torch, tuple(args), {}))
+    kwargs = dict(kwargs)
     if kwargs.pop("out", None) is not None:
         raise TypeError(f"{name} cannot take `out` for a node, which is immutable. Use its result.")
     if kwargs.pop("where", None) is not None:
