@@ -50,6 +50,13 @@ class Segments:
             offsets = self.offsets[first : stop + 1]
             yield Segments(offsets - offsets[0]), slice(first, stop), slice(offsets[0], offsets[-1])
 
+    def cut_into_runs(self, size: int) -> tuple["Segments", "Segments"]:
+        """The lists cut into runs of at most `size` items; and each list as a list of its runs."""
+        is_cut = np.zeros(self.item_count + 1, bool)
+        is_cut[::size] = is_cut[self.offsets] = True
+        (cuts,) = is_cut.nonzero()
+        return Segments(cuts), Segments(cuts.searchsorted(self.offsets))
+
     def reduce(self, op: str, x: Array) -> Array:
         """Each list's "sum", "prod", "max", "min" or "any", in the dtype of `x`.
 

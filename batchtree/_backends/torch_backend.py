@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from . import dtypes, numpy_backend
+from . import torch_list_sums as list_sums
 from . import torch_masking as masking
 from . import torch_private as private
 from .dtypes import Array, Shape
@@ -45,6 +46,9 @@ lacks_guard = masking.lacks_guard
 runs_plainly = masking.runs_plainly
 note_guarded = masking.note_guarded
 traps_values = masking.traps_values
+suits_bags = list_sums.suits_bags
+sum_lists = list_sums.sum_lists
+sum_padded_lists = list_sums.sum_padded_lists
 
 NAMES = {
     dtype: str(dtype).removeprefix("torch.")

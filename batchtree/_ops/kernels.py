@@ -243,7 +243,7 @@ def run_kernel(
     if backend is backends.NUMPY:
         return _on_numpy_lists(op, leaf, dtype, present, over, options)
     shared = backends.as_shared_numpy(leaf) if dtypes.kind(dtype) in "biuf" else None
-    if shared is None:
+    if shared is None or (op in ("sum", "mean") and backend.suits_bags(leaf, 1)):
         return KERNELS[op](leaf, dtype, present, over, **options)
     present = None if present is None else backends.host(present)
     with np.errstate(all="ignore"):  # torch warns of no overflow.

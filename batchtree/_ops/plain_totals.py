@@ -3,6 +3,7 @@
 On small arrays, the walk and the checks of `reduce` cost several times what its kernels do.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,15 @@ def plain_total(node: Any, op: str, axes: Axes) -> Array | None:
     counts = _sound_counts(row_counts, kind, values.shape, op, axes)
     if counts is None:
         return None
-    total, _, values_per_item = _sum(values, marker, kind, axes, backend)
+    list_axis = marker.ndim
+    is_pooling = kind is core.RAGGED and axes == (list_axis,) and backend is backends.TORCH
+    if is_pooling and backend.suits_bags(values, list_axis + 1):
+        total = backend.sum_padded_lists(values, row_counts)
+    else:
+        total, _ = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
+    values_per_item = _values_per_item(values, marker, kind, axes)
     if counts.ndim == 0:
         return backends.as_array(total / (int(counts) * values_per_item))
     divisor = (counts * values_per_item).astype(backend.dtype_name(values))
@@ -73,26 +80,29 @@ def _sound_counts(row_counts: Array, kind: Kind, shape: Shape, op: str, axes: Ax
     return counts if backends.smallest(counts) > 0 else None
 
 
-def _sum(
-    values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any
-) -> tuple[Array, Array, int]:
-    """The sum of the present values, their mask, and how many values of an item each sum has."""
+def _sum(values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any) -> tuple[Array, Array]:
+    """The sum of the present values, and their mask, which has the rank of the values."""
     present = backend.length_mask(marker, values.shape[marker.ndim]) if kind.holds_lists else marker
-    values_per_item = 1
-    for axis in range(present.ndim, values.ndim):
-        present = present[..., None]
-        if axis in axes:
-            values_per_item *= values.shape[axis]
-    total = backend.reduce("sum", backend.zero_outside(present, values), axes)
-    return total, present, values_per_item
+    if present.ndim < values.ndim:
+        present = present[(..., *[None] * (values.ndim - present.ndim))]
+    return backend.reduce("sum", backend.zero_outside(present, values), axes), present
+
+
+def _values_per_item(values: Array, marker: Array, kind: Kind, axes: Axes) -> int:
+    """How many values of one item go into each result."""
+    first_item_axis = marker.ndim + 1 if kind.holds_lists else marker.ndim
+    if axes[-1] < first_item_axis:
+        return 1
+    return math.prod([values.shape[axis] for axis in axes if axis >= first_item_axis])
 
 
 def _traceable_total(values: Array, marker: Array, static: tuple[str, Axes, Kind]) -> Array:
     """The total with no value read, so the mean of no items is NaN. Eager JAX jits this too."""
     op, axes, kind = static
     backend = backends.of(values)
-    total, present, values_per_item = _sum(values, marker, kind, axes, backend)
+    total, present = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
     counts = backend.reduce("sum", present, axes)
+    values_per_item = _values_per_item(values, marker, kind, axes)
     return total / (counts if values_per_item == 1 else counts * values_per_item)

@@ -15,7 +15,6 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends import dtypes
 from .._backends.dtypes import Array
-from .._backends.numpy_backend import SHORT_SUM
 from .._backends.segments import Segments
 
 Axes = tuple[int, ...]
@@ -206,19 +205,10 @@ class WholeLists(CountedAxes):
     def positions(self) -> Array:
         return self.lists.positions()
 
-    def _sums_of_tensor(self, x: Array) -> Array:
-        """torch adds one by one, which drifts. So long lists are first added up in short runs."""
-        lists = self.lists
-        while backends.largest(lists.lengths) > SHORT_SUM:
-            cuts = np.union1d(lists.offsets, np.arange(0, lists.item_count, SHORT_SUM // 2))
-            x = _added_by_list(x, Segments(cuts))
-            lists = Segments(cuts.searchsorted(lists.offsets))
-        return _added_by_list(x, lists)
-
     def reduce(self, op: str, x: Array) -> Array:
         if not isinstance(x, np.ndarray):
             if op == "sum" and len(self.axes) == 1 and x.is_floating_point():
-                return self._sums_of_tensor(x)
+                return backends.TORCH.sum_lists(x, self.lists)
             return super().reduce(op, x)
         if len(self.axes) > 1:
             x = backends.NUMPY.reduce(op, x, self.axes_of(x)[1:])
@@ -243,8 +233,3 @@ class WholeLists(CountedAxes):
         first = starts.copy()
         first[is_filled] = flags.nonzero()[0]  # Each has just one.
         return first - starts
-
-
-def _added_by_list(x: Array, lists: Segments) -> Array:
-    groups = backends.to_library_of(lists.list_numbers(), x)
-    return backends.of(x).reduce_groups("sum", x, groups, len(lists.lengths))

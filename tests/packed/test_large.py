@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import batchtree as bt
-from batchtree._backends import segments
+from batchtree._backends import segments, torch_list_sums
 from batchtree._core import offsets as core_offsets
 
 DTYPES = ["float32", "float64", "int16", "int64"]
@@ -18,6 +18,7 @@ DTYPES = ["float32", "float64", "int16", "int64"]
 def small_blocks(monkeypatch):
     monkeypatch.setattr(segments, "_BLOCK_SIZE", 2**8)
     monkeypatch.setattr(segments, "_WORTH_GATHERING", 2**3)
+    monkeypatch.setattr(torch_list_sums, "_MIN_SIZE", 2**10)
     monkeypatch.setattr(core_offsets, "_SPANS_AT_ONCE", 2**6)
     monkeypatch.setattr(core_offsets, "_HUGE_PAGES", 2**10)
 
@@ -192,3 +193,54 @@ def test_a_tensor_that_numpy_has_read_can_still_be_resized():
     values = torch.ones(4)
     assert bt.Packed(values, torch.tensor([0, 1, 4])).sum(1).tolist() == [1, 3]
     assert values.resize_(100).shape == (100,)
+
+
+def pooled_vectors(form, lengths, width=700):
+    """Lists of 6 x 8 floats near 1,000, with NaN in the padding; their tensor; and each list."""
+    lengths = torch.tensor(lengths)
+    is_item = torch.arange(width) < lengths[..., None]
+    noise = torch.rand((*is_item.shape, 8, 6), generator=torch.Generator().manual_seed(0))
+    x = torch.where(is_item[..., None, None], 1000 + noise, torch.nan).requires_grad_()
+    values = x.mT  # They are not contiguous.
+    lists = [row[:n].double() for row, n in zip(values.view(-1, width, 6, 8), lengths.view(-1))]
+    if form == "ragged":
+        return bt.Ragged(values, lengths), x, lists
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    return bt.Packed(torch.cat([values[is_item], values[0]]), offsets), x, lists
+
+
+@pytest.mark.parametrize(
+    ("form", "op", "lengths"),
+    [
+        ("ragged", "sum", [0, 300, 7, 256, 0]),
+        ("ragged", "sum", [0, 0]),
+        ("ragged", "mean", [32, 1, 5]),
+        ("ragged", "mean", [[1, 9], [200, 30]]),
+        ("packed", "sum", [0, 700, 7, 690, 0]),
+        ("packed", "mean", [700, 1, 699]),
+    ],
+)
+def test_pooling_many_vectors(form, op, lengths):
+    node, x, lists = pooled_vectors(form, lengths)
+    found = getattr(node, op)(-3).flatten(0, -3)
+    expected = torch.stack([getattr(items, op)(0) for items in lists]).float()
+    torch.testing.assert_close(found, expected, rtol=5e-7, atol=0)
+    torch.testing.assert_close(getattr(node.detach(), op)(-3).flatten(0, -3), found, rtol=0, atol=0)
+
+    def derivatives(pooled):
+        """The first and the second, and a batch of the first."""
+        (first,) = torch.autograd.grad(pooled.pow(2).sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), x, retain_graph=True)
+        weights = torch.arange(2.0 * pooled.numel()).view(2, *pooled.shape)
+        batch = torch.autograd.grad(pooled, x, weights, retain_graph=True, is_grads_batched=True)
+        return first, second, batch
+
+    torch.testing.assert_close(derivatives(found), derivatives(expected), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("form", ["ragged", "packed"])
+def test_pooling_a_long_list_of_vectors_does_not_drift(form):
+    values = torch.full((2, 100_000, 16), 1000.1)
+    node = bt.Ragged(values, [1, 100_000])
+    means = (node if form == "ragged" else bt.to_packed(node)).mean(1)
+    np.testing.assert_allclose(means, 1000.1, 1e-6)
