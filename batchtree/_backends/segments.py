@@ -21,8 +21,10 @@ _BLOCK_SIZE = 2**17
 _WORTH_GATHERING = 2**7
 #: `reduceat` goes down one column at a time, which is slow for items of this many values.
 _WIDE_ITEM = 16
-#: A binary search costs about as much as counting this many flags.
-_FLAGS_PER_SEARCH = 32
+#: One call of NumPy costs about as much as two more passes over this many values.
+_LONG_LIST = 2**8
+#: Fewer binary searches than this cost less than the steps of `_true_before`.
+_FEW_SEARCHES = 2**9
 
 
 class Segments:
@@ -90,19 +92,26 @@ class Segments:
         return positions
 
     def count_true(self, flags: Array) -> Array:
-        """How many flags are true in each list. They are added up in the narrowest dtype."""
-        dtype = np.min_scalar_type(numpy_backend.largest(self.lengths))
-        return self.reduce("sum", flags.astype(dtype)).astype(np.int64)
+        """How many flags are true in each list."""
+        return np.diff(_true_before(flags, self.offsets))
 
     def true_items(self, flags: Array) -> tuple[Array, Array]:
         """The numbers of the items whose flags are true, and the offsets of each list's share."""
         (hits,) = flags.nonzero()
-        if len(flags) >= _FLAGS_PER_SEARCH * len(self.offsets) or len(self.offsets) < 2**8:
+        if len(self.offsets) < _FEW_SEARCHES:
             return hits, hits.searchsorted(self.offsets)
-        counts = np.zeros(len(flags) + 1, np.int32 if len(flags) < 2**31 else np.int64)
-        counts[1:] = flags
-        counts.cumsum(out=counts, dtype=counts.dtype)
-        return hits, counts.take(self.offsets).astype(np.int64)
+        return hits, _true_before(flags, self.offsets)
+
+    def first_extremes(self, op: str, x: Array) -> Array:
+        """Each list's "argmax" or "argmin", with a call for each, which suits long ones."""
+        find = getattr(np.ndarray, op)
+        bounds = pairwise(self.offsets.tolist())
+        return np.array([find(x[start:stop]) if stop > start else 0 for start, stop in bounds])
+
+    @property
+    def are_long(self) -> bool:
+        """Whether a call of NumPy for each list costs less than a few passes over all items."""
+        return self.item_count >= _LONG_LIST * len(self.starts)
 
     def first_true(self, flags: Array) -> Array:
         """The position of each list's first true flag, or else its length."""
@@ -141,6 +150,24 @@ class Segments:
         order = self.map(numpy_backend.argsort, keys, np.int64)
         order += self.starts.repeat(self.lengths)
         return order
+
+
+def _true_before(flags: Array, positions: Array) -> Array:
+    """For each position, how many of the flags before it are true.
+
+    The flags are packed into words of 64 bits, so the running total has one term for each word.
+    """
+    words = np.zeros(len(flags) // 64 + 1, "<u8")
+    packed = np.packbits(flags, bitorder="little")
+    words.view(np.uint8)[: len(packed)] = packed
+    totals = np.bitwise_count(words).cumsum(dtype=np.int64)
+    word_numbers = positions >> 6
+    # Take off the true flags of each position's own word that lie at it, or after it.
+    later_bits = words.take(word_numbers)
+    later_bits >>= positions.astype(np.uint8) & 63
+    counts = totals.take(word_numbers)
+    counts -= np.bitwise_count(later_bits)
+    return counts
 
 
 def interleaved(parts: list[Array], lengths: Array) -> Array:

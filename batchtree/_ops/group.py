@@ -16,8 +16,6 @@ from .index import read_path, select_rows
 from .pad import ragged_from_rows
 from .split import permuter
 
-#: From this many rows on, a quicker sort is worth a few more steps.
-_MANY_ROWS = 2**9
 #: Mixing the rows may cost this share of buckets more than the tightest packing takes.
 _EXTRA_BUCKETS_FOR_MIXING = 0.02
 #: From the most mixed to the tightest: the share of the budget above which a row is long, and the
@@ -64,7 +62,7 @@ def group(tree: Any, /, by: Any) -> tuple[Any, Any]:
 
     index = _group_numbers(keys, name)
     counts = np.bincount(index)
-    in_order = select_rows(tree, _rows_by_group(index))
+    in_order = select_rows(tree, _rows_by_group(index, len(counts)))
     if flat.plan.has_packed:
         offsets = core.offsets_from_lengths(counts)
         offsets = backends.to_library_of(offsets, core.leaf_for_markers(tree))
@@ -76,15 +74,16 @@ def group(tree: Any, /, by: Any) -> tuple[Any, Any]:
     return groups, backends.to_library_of(index, core.leaf_for_markers((tree, keys)))
 
 
-def _rows_by_group(index: Array) -> Array:
-    """The row numbers sorted by their group numbers, with each group's rows in order."""
-    bits = len(index).bit_length()
-    if not _MANY_ROWS <= len(index) < 2**31:
-        return np.argsort(index, stable=True)
-    # With the row number in the low bits no two keys tie, so any sort is stable.
-    keys = index << bits | np.arange(len(index))
-    keys.sort()  # Several times as fast as a stable argsort.
-    return keys & (2**bits - 1)
+def _rows_by_group(index: Array, count: int) -> Array:
+    """The row numbers sorted by their group numbers, with each group's rows in order.
+
+    NumPy sorts integers of up to 16 bits in linear time. So larger numbers are sorted by their low
+    16 bits first, and then by the rest.
+    """
+    if count <= 2**16:
+        return index.astype(np.min_scalar_type(count - 1)).argsort(stable=True)
+    rows = index.astype(np.uint16).argsort(stable=True)
+    return rows.take(_rows_by_group(index.take(rows) >> 16, (count >> 16) + 1))
 
 
 def _group_numbers(keys: Any, name: str) -> Array:
@@ -113,7 +112,9 @@ def _group_numbers(keys: Any, name: str) -> Array:
     labels, count = _small_labels(host_keys)
     first_rows = np.full(count, len(labels))  # A label that no row has comes last.
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
-    return np.argsort(np.argsort(first_rows))[labels]  # The ranks of the first rows.
+    number_of_label = np.empty(count, np.int64)
+    number_of_label[first_rows.argsort()] = np.arange(count)
+    return number_of_label.take(labels)
 
 
 def _small_labels(keys: Array) -> tuple[Array, int]:

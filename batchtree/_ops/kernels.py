@@ -278,6 +278,8 @@ def _on_numpy_lists(
     needs_no_cast = op in ("sum", "prod", "mean") and dtype in ("float32", "float64")
     if present is None and (needs_no_cast or op in ("max", "min", "first", "last", "count")):
         return kernel(leaf, dtype, None, over)
+    if present is None and op in ("argmax", "argmin") and leaf.ndim == 1 and over.lists.are_long:
+        return over.lists.first_extremes(op, leaf)
     results = []
     for lists, rows, items in over.lists.blocks(leaf):
         block = WholeLists(over.axes, lists, None if present is None else over.counts[rows])

@@ -194,6 +194,8 @@ class _Reducer:
 
         Traced by JAX, the check cannot raise. Each result that a bad list goes into is spoiled.
         """
+        while _spans_inner_lists(node, scope):
+            node, scope = _with_inner_lists_joined(node, path, scope)
         counted = _counted_on_host(node, path, scope) if scope.present is None else None
         if counted is not None:
             return self._reduced_values(counted.items, path, counted)
@@ -366,6 +368,26 @@ class _Reducer:
             found = over.any(present)
             self._last_found = over, present, found
         return found
+
+
+def _spans_inner_lists(node: Any, scope: _Scope) -> bool:
+    """Whether these are Packed lists of lists on the host, and both list axes are reduced."""
+    if not (isinstance(node, Packed) and isinstance(node.values, Packed)):
+        return False
+    over = scope.over
+    if over is None or over.has_groups or scope.present is not None:
+        return False
+    is_on_host = backends.are_alike_on_host(node.offsets, node.values.offsets)
+    return 1 in over.axes and 2 in over.axes and is_on_host
+
+
+def _with_inner_lists_joined(node: Packed, path: Path, scope: _Scope) -> tuple[Packed, _Scope]:
+    """Each row's inner lists as one list, which they are in memory already; and its scope."""
+    inner = node.values
+    outer_offsets, inner_offsets = [core.marker_on_host(x, path, "", "") for x in (node, inner)]
+    offsets = backends.to_library_of(inner_offsets[outer_offsets], node.offsets)
+    axes = tuple([axis if axis < 2 else axis - 1 for axis in scope.over.axes if axis != 2])
+    return core.rewrap(node, inner.values, offsets), scope._replace(over=ReducedAxes(axes))
 
 
 def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:

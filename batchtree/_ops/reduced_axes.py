@@ -212,6 +212,9 @@ class WholeLists(CountedAxes):
             return super().reduce(op, x)
         if len(self.axes) > 1:
             x = backends.NUMPY.reduce(op, x, self.axes_of(x)[1:])
+        if op in ("sum", "any") and x.dtype == bool and x.ndim == 1:
+            counts = self.lists.count_true(x)
+            return counts if op == "sum" else counts > 0
         if op == "sum" and x.dtype.kind in "biu":
             x = x.astype(np.int64, copy=False)
         return self.lists.reduce(op, x)

@@ -3,6 +3,8 @@
 The oracle is NumPy on each list alone. The sizes at which those kernels start are lowered.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -68,6 +70,43 @@ def test_reductions(to_library, dtype, item_shape):
         assert np.array_equal(result.valid, is_filled), op
         np.testing.assert_allclose(result.values[is_filled], expected, 1e-4, 1e-5, err_msg=op)
     assert not bt.to_numpy(bt.reduce(p, "sum"))[~is_filled].any()
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "bool"])
+def test_the_first_extreme_of_long_lists(to_library, dtype):
+    p, _ = sample(dtype)
+    offsets = np.array([0, 0, 50, 1100, 1100, p.offsets[-1]])
+    lists = np.split(p.values, offsets[1:])[:-1]
+    for op in ("argmax", "argmin"):
+        found = bt.reduce(to_library(bt.Packed(p.values, offsets)), op, empty=-1)
+        assert found.tolist() == [getattr(np, op)(x) if len(x) > 0 else -1 for x in lists]
+
+
+@pytest.mark.parametrize("size", [1, 63, 64, 65, 128, 5000])
+def test_flags_are_counted_at_every_place_in_a_word(to_library, size):
+    rng = np.random.default_rng(size)
+    offsets = np.sort(np.append([0, size], rng.integers(size + 1, size=600)))
+    flags = (rng.random(2 * size) < 0.7)[::2]
+    lists = np.split(flags, offsets[1:])[:-1]
+    p = to_library(bt.Packed(flags, offsets))
+    assert p.sum(1).tolist() == p[p].lengths.tolist() == [x.sum() for x in lists]
+    assert p.any(1).tolist() == [x.any() for x in lists]
+    assert p.all(1).tolist() == [x.all() for x in lists]
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "std", "max", "count"])
+def test_reducing_both_axes_of_lists_of_lists(to_library, op):
+    inner, lists = sample("int64", (2,))
+    offsets = [0, 0, 1, 100, 297, 299]  # The second row has one list, which is empty.
+    nested = to_library(bt.Packed(inner, offsets))
+    rows = [np.concatenate(lists[a:b]) for a, b in pairwise(offsets[2:])]
+    oracle = getattr(np, op, None) or (lambda x, axis: np.ones_like(x).sum(axis))
+    for axes, item_axes in [((1, 2), 0), ((1, 2, 3), (0, 1))]:
+        found = bt.to_numpy(bt.reduce(nested, op, axis=axes, empty="mask"))
+        assert found.valid.tolist() == [False, False, True, True, True]
+        np.testing.assert_allclose(found.values[2:], [oracle(x, item_axes) for x in rows], 1e-5)
+    total = bt.to_numpy(bt.reduce(nested, op, axis=(0, 1, 2)))
+    np.testing.assert_allclose(total, oracle(np.concatenate(rows), 0), 1e-5)
 
 
 def test_argmax_without_ties():
@@ -193,6 +232,14 @@ def test_a_tensor_that_numpy_has_read_can_still_be_resized():
     values = torch.ones(4)
     assert bt.Packed(values, torch.tensor([0, 1, 4])).sum(1).tolist() == [1, 3]
     assert values.resize_(100).shape == (100,)
+
+
+@pytest.mark.parametrize("count", [256, 257, 2**16, 2**16 + 1, 2**17 + 5])
+def test_group_keeps_the_order_of_many_groups(count):
+    keys = np.tile(np.random.default_rng(0).permutation(count), 2)
+    groups, index = bt.group(np.arange(2 * count), keys)
+    assert np.array_equal(groups.values, np.arange(count)[:, None] + [0, count])
+    assert np.array_equal(index, np.tile(np.arange(count), 2))
 
 
 def pooled_vectors(form, lengths, width=700):
