@@ -259,6 +259,8 @@ def is_array(leaf: Any) -> bool:
     """Whether `leaf` is an array of any library, or a NumPy scalar."""
     if type(leaf) is np.ndarray or (TORCH is not None and type(leaf) is TORCH.ARRAY_TYPE):
         return True
+    if leaf is None or type(leaf) is int or type(leaf) is float:
+        return False
     return of(leaf) is not NUMPY or isinstance(leaf, _NUMPY_TYPES)
 
 

@@ -19,7 +19,13 @@ from . import dtypes, ignores_strict_modes, jax_modes, jax_sharding, numpy_backe
 from .dtypes import Array, Shape
 from .group_sums import summed_in_runs
 from .jax_modes import ignores_nan_checks
-from .jax_sharding import call_across_shards, inherited_partitions, partitions_of, sharding_like
+from .jax_sharding import (
+    call_across_shards,
+    inherited_partitions,
+    may_be_on_a_mesh,
+    partitions_of,
+    sharding_like,
+)
 
 NAME = "jax"
 ARRAY_TYPE = jax.Array
@@ -394,6 +400,21 @@ def _read(x: Array, parts: tuple[Any, ...]) -> Array:
 
 # Eager indexing works out its gather anew each time, which takes ten times as long.
 _gather = jax.jit(_read, inline=True)
+_gather_each = jax.jit(lambda arrays, parts: [_read(x, parts) for x in arrays], inline=True)
+
+
+def are_on_one_device(leaves: Sequence[Any]) -> bool:
+    """Whether all are concrete arrays on no mesh, and if one is committed to a device, all are."""
+    if not all([isinstance(x, ARRAY_TYPE) and not may_be_on_a_mesh(x) for x in leaves]):
+        return False
+    return len({x.sharding if x.committed else None for x in leaves}) == 1
+
+
+@ignores_strict_modes
+@ignores_nan_checks
+def index_each(arrays: Sequence[Array], parts: tuple[Array, ...]) -> list[Array]:
+    """`index` for many arrays that `are_on_one_device`, by integer arrays, in one dispatch."""
+    return list(_gather_each(list(arrays), parts))
 
 
 @ignores_strict_modes

@@ -40,14 +40,14 @@ def is_remote(x: Array) -> bool:
     return not local_sizes or sum(local_sizes.values()) < x.size
 
 
-def _may_be_on_a_mesh(x: Any) -> bool:
+def may_be_on_a_mesh(x: Any) -> bool:
     """A quick test that spares most arrays the call of `jax.typeof`."""
     return isinstance(x, TRACER_TYPE) or isinstance(getattr(x, "sharding", None), NamedSharding)
 
 
 def partitions_of(x: Any) -> Partitions:
     """How `x` is split over explicit mesh axes; () if it is not, or if it is no JAX array."""
-    if not (_may_be_on_a_mesh(x) and isinstance(x, jax.Array)):
+    if not (may_be_on_a_mesh(x) and isinstance(x, jax.Array)):
         return ()
     spec = jax.typeof(x).sharding.spec
     return tuple(spec) if any(spec) else ()
@@ -176,7 +176,7 @@ def replicated(x: Array, like: Array) -> Array:
 
 def mesh_of(x: Array) -> AbstractContextManager[Any]:
     """A context in which new arrays go on the mesh of `x`. A mesh that is set already stays."""
-    if not _may_be_on_a_mesh(x):
+    if not may_be_on_a_mesh(x):
         return nullcontext()
     mesh = jax.typeof(x).sharding.mesh
     if mesh.empty or not jax.sharding.get_abstract_mesh().empty:

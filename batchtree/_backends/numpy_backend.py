@@ -18,6 +18,8 @@ NAME = "numpy"
 
 #: From this many bools on, a mask is quicker to copy together than to compute.
 MASK_WORTH_COPYING = 2**13
+#: So is a mask of this many rows, since a comparison has a cost for each row.
+_MANY_ROWS = 2**7
 #: Up to this width, the table of all masks is small enough to keep as a dense array.
 _MAX_DENSE_TABLE_WIDTH = 2**8
 #: Above this many bools, it pays to check whether most of a mask's columns are all false.
@@ -125,7 +127,7 @@ def arange(size: int, like: Array) -> Array:
 def length_mask(lengths: Array, width: int) -> Array:
     """For each length, `width` bools that are true below it. A large mask is read from a table."""
     size = lengths.size * width
-    if size < MASK_WORTH_COPYING:
+    if size < MASK_WORTH_COPYING and lengths.size < _MANY_ROWS:
         return np.arange(width) < lengths[..., None]
     if lengths.size == 1:  # As for all of a Packed's values.
         mask = np.zeros((*lengths.shape, width), bool)

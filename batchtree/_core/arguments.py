@@ -8,9 +8,11 @@ from .. import _backends as backends
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     """An integer argument, checked. A symbolic size passes through unevaluated."""
-    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
-        raise TypeError(f"`{name}` must be an integer, got {value!r}.")
-    number: int = operator.index(value) if backends.is_array(value) else value
+    number: int = value
+    if type(value) is not int:
+        if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+            raise TypeError(f"`{name}` must be an integer, got {value!r}.")
+        number = operator.index(value) if backends.is_array(value) else value
     if minimum is not None and number < minimum:
         raise ValueError(f"`{name}` must be at least {minimum}, got {number}.")
     return number

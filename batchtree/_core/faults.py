@@ -32,9 +32,7 @@ class Faults:
     def __init__(self, *inputs: Tree) -> None:
         self._flags: list[Array] = []
         for tree in inputs:
-            is_bad = bad_lists(tree)
-            if is_bad is not None:
-                self._flags.append(is_bad)
+            self.add(bad_lists(tree))
 
     def add(self, is_bad: Array | None, rank: int | None = None) -> None:
         """Record flags over the result's leading axes. Axes past `rank` are reduced by `any`."""
@@ -55,7 +53,7 @@ def bad_lists(node: Tree, present: Array | None = None, path: Path = ()) -> Arra
 
     Otherwise the result is None, but a Ragged's bad lengths raise if they are on the host.
     """
-    if not isinstance(node, LISTS) or _has_plainly_good_lengths(node):
+    if not isinstance(node, LISTS) or _plainly_needs_no_more_checks(node):
         return None
     kind, marker = kind_of(node), marker_of(node)
     if not (backends.is_array(marker) and kind.accepts(backends.dtype_name(marker))):
@@ -75,14 +73,13 @@ def bad_lists(node: Tree, present: Array | None = None, path: Path = ()) -> Arra
     return None
 
 
-def _has_plainly_good_lengths(node: Wrapper) -> bool:
-    """A quick test for the usual Ragged in NumPy, since every function on lists starts with it."""
-    if not isinstance(node, Ragged) or backends.is_compiling():
+def _plainly_needs_no_more_checks(node: Any) -> bool:
+    """A quick test for the usual lists in NumPy, since every function on lists starts with it."""
+    marker = marker_of(node)
+    if type(marker) is not np.ndarray or backends.is_compiling() or marker.dtype.kind != "i":
         return False
-    lengths = node.lengths
-    if type(lengths) is not np.ndarray or lengths.dtype.kind != "i":
-        return False
-    return are_lengths_within(lengths, max_len(node))
+    # A Packed's offsets are checked where they are read.
+    return not isinstance(node, Ragged) or are_lengths_within(marker, max_len(node))
 
 
 def _bad_rows(node: Any) -> Array:

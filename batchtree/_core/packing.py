@@ -7,7 +7,7 @@ import numpy as np
 from .. import _backends as backends
 from .._backends import rank_of
 from .._backends.dtypes import Array
-from .flat import map_leaves
+from .flat import flatten, map_leaves
 from .kinds import PACKED
 from .markers import check_marker
 from .masks import length_mask, scatter_leaf
@@ -82,7 +82,7 @@ def to_ragged(node: Packed, width: int, fill: Fill, path: Path = ()) -> Any:
 
 def pad_every_packed(tree: Tree, path: Path = ()) -> Tree:
     """A concrete tree with each Packed in it as a Ragged, as wide as its longest list."""
-    if is_leaf(tree):
+    if is_leaf(tree) or not flatten(tree).plan.has_packed:
         return tree
     check_fitting(tree, lambda path, outer, longest: longest, path, IF_WASTEFUL)
     return _padded_inside(tree, path)

@@ -32,9 +32,11 @@ def require_marker_dtype(kind: Kind, marker: Any, path: Path) -> None:
 
 def present_in(node: Wrapper, outer: Array | None = None, path: Path = ()) -> Array:
     """Which of `node.values` are present, given which of the node's own rows are."""
-    kind = kind_of(node)
-    require_marker_dtype(kind, marker_of(node), path)
-    return kind.present(backends.as_array(marker_of(node)), padded_axes(node), outer)
+    kind, marker = kind_of(node), marker_of(node)
+    require_marker_dtype(kind, marker, path)
+    values = node.values
+    shape = values.shape if backends.is_array(values) else padded_axes(node)
+    return kind.present(backends.as_array(marker), shape, outer)
 
 
 def real_in(node: Wrapper, outer: Array | None = None, path: Path = ()) -> Array:

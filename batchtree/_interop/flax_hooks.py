@@ -1,7 +1,7 @@
 """Importing this registers every node class, and JAX's replay buffer, with `flax.serialization`.
 
 As for Flax's own structs, a static value is not written, but comes from the tree restored into.
-As in every file, padding and absent values are zeros.
+As in a pickle, absent values are zeros, and so is padding that is not one value throughout.
 """
 
 from typing import Any

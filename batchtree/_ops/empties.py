@@ -106,10 +106,9 @@ class Empties:
         With no such value it gets zeros there. Traced floats get NaN, in place of the check.
         """
         result = backends.as_array(result)
-        is_checked = self.check(found, required, path, result)
         if self.fill.covers(path):
             return core.keep_present(result, found, self.fill.value(path, result))
-        if is_checked:
+        if self.check(found, required, path, result):
             return core.keep_present(result, found)
         if dtypes.kind(backends.dtype_name(result)) in "fc":
             return core.keep_present(result, found, math.nan)
@@ -132,7 +131,7 @@ class Empties:
             return self.masked(items, found)
 
         def fill_leaf(leaf: Any, path: Path) -> Any:
-            if self.check(found, wanted, path, leaf) and not self.fill.covers(path):
+            if not self.fill.covers(path) and self.check(found, wanted, path, leaf):
                 return leaf  # It has its zeros already.
             return self.filled_leaf(leaf, found, wanted, path)
 

@@ -108,7 +108,7 @@ def _select_generally(tree: Tree, flat: Flat, idx: Any) -> Tree:
         taken = _take_rows(flat, traits.fast_backend, parts[0])
         if taken is not None:
             return core.rebuild(flat, taken, len(parts[0]), traits)
-    return core.rebuild(flat, [selection.pick(leaf) for leaf in flat.leaves])
+    return core.rebuild(flat, selection.pick_each(flat.leaves))
 
 
 @backends.ignores_strict_modes

@@ -33,21 +33,15 @@ def _merged(trees: list[Tree]) -> Tree:
     trees = trees[first:]
     if len(trees) == 1:
         return trees[0]
-    are_lists = isinstance(trees[0], core.LISTS) and all([_could_be_packed(x) for x in trees])
-    if are_lists and any([isinstance(x, Packed) for x in trees]):
-        trees = core.wrappers_as_kind(core.PACKED, trees, ())
+    containers = trees
+    if any([isinstance(x, Wrapper) for x in trees]):
+        trees = _as_one_kind_of_lists(trees)
+        if _have_equal_markers(trees):  # They stay one wrapper, around their merged values.
+            nodes = core.align_for_pairing(trees, (), retypes=False)
+            values = _merged([x.values for x in nodes])
+            return core.rewrap(nodes[-1], values, core.marker_of(nodes[-1]))
+        containers = [fields_outermost(x) for x in trees]  # Each field takes its wrappers along.
 
-    # Wrappers with equal markers stay one wrapper, around their merged values.
-    last = trees[-1]
-    are_one_kind = isinstance(last, Wrapper) and all([type(x) is type(last) for x in trees])
-    if are_one_kind and all(
-        [core.are_known_equal(core.marker_of(x), core.marker_of(last)) for x in trees]
-    ):
-        nodes = core.align_for_pairing(trees, (), retypes=False)
-        return core.rewrap(nodes[-1], _merged([x.values for x in nodes]), core.marker_of(nodes[-1]))
-
-    # Otherwise each field takes its own wrappers along.
-    containers = [fields_outermost(x) if isinstance(x, Wrapper) else x for x in trees]
     columns: dict[Any, list[Tree]] = {}
     for container in containers:
         for key, child in (core.children_of(container) or {}).items():
@@ -59,6 +53,21 @@ def _merged(trees: list[Tree]) -> Tree:
     for key, column in columns.items():
         children[key] = column[0] if len(column) == 1 else _merged(column)
     return core.with_children(core.model_container(containers), children)
+
+
+def _as_one_kind_of_lists(trees: list[Tree]) -> list[Tree]:
+    """The trees as Packeds, if one is that and all could be."""
+    are_lists = all([_could_be_packed(x) for x in trees])
+    if are_lists and any([isinstance(x, Packed) for x in trees]):
+        return core.wrappers_as_kind(core.PACKED, trees, ())
+    return trees
+
+
+def _have_equal_markers(trees: list[Tree]) -> bool:
+    last = trees[-1]
+    if not (isinstance(last, Wrapper) and all([type(x) is type(last) for x in trees])):
+        return False
+    return all([core.are_known_equal(core.marker_of(x), core.marker_of(last)) for x in trees])
 
 
 def _can_merge(a: Tree, b: Tree) -> bool:

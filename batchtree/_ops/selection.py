@@ -5,6 +5,7 @@ every library. An index is made of *parts*: `tree[1:, [0, -1]]` has two, a slice
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,16 @@ class Selection:
         """`leaf[idx]`."""
         leaf = backends.as_array(leaf)
         return backends.of(leaf).index(leaf, self.parts_for(leaf))
+
+    def pick_each(self, leaves: Sequence[Any]) -> list[Array]:
+        """`pick` for every leaf. Eager JAX pays for each call, so it gets them all at once."""
+        jax: Any = backends.JAX
+        is_jax = len(leaves) > 1 and backends.of(leaves[0]).NAME == "jax"
+        if is_jax and jax.are_on_one_device(leaves):
+            parts = self.parts_for(leaves[0])
+            if jax.are_on_one_device(parts):
+                return list(jax.index_each(leaves, parts))
+        return [self.pick(leaf) for leaf in leaves]
 
     def picked_shape(self, leaf: Array) -> Shape:
         """The axes that stand in place of the consumed ones in `leaf[idx]`.

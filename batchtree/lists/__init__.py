@@ -320,7 +320,7 @@ def take(lists: Any, /, idx: Any, *, empty: Any = None) -> Any:
 
 def _take(lists: Any, idx: Any, empty: Any, present: Array | None = None) -> Tree:
     node = require_lists(lists, "take")
-    if may_stand_for_any_lists(node) and isinstance(empty, (str, bytes)) and empty != "mask":
+    if isinstance(empty, (str, bytes)) and empty != "mask" and may_stand_for_any_lists(node):
         # With no items to go by, the result takes its type from `empty`.
         node = core.rewrap(node, np.empty(node.values.shape, object), core.marker_of(node))
     faults = Faults(node, idx)

@@ -12,7 +12,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
-from .._core import Faults, Masked, Node, Ragged, Tree
+from .._core import Faults, Masked, Node, Packed, Ragged, Tree
 from .._ops.coerce import as_tree
 from .._ops.paired import with_one_batch_shape
 
@@ -140,9 +140,9 @@ def as_flags(mask: Tree, function: str, faults: Faults, present: Array | None = 
     A mask of lists knows its own padding. For a plain array, `present` may give it.
     """
     if isinstance(mask, core.LISTS):
+        if isinstance(mask, Packed) and _are_bools_with_no_padding(mask):
+            return backends.to_library_of(mask.values, mask.offsets)
         flags, present = unmasked_items(mask)
-        if _are_bools_with_no_padding(mask):
-            return backends.to_library_of(flags, core.marker_of(mask))
         if present is None:
             present = core.present_in(mask)
         if flags is None:  # An untyped Masked: every flag is absent.
@@ -282,8 +282,10 @@ def resolve_index(positions: Array, lengths: Array) -> tuple[Array, Array]:
 def resolve_bound(bound: Any, lengths: Array) -> Array:
     """A bound of a slice as a position from 0 to each length, as Python's slices read it."""
     backend = backends.of(lengths)
-    if not backends.is_array(bound) and bound >= 0:
-        return backend.clip(lengths, 0, bound)
+    if not backends.is_array(bound):
+        if bound >= 0:
+            return backend.clip(lengths, 0, bound)
+        return backend.clip(lengths + bound, 0, MAX_ITEMS)
     from_start = backends.as_array(bound + (bound < 0) * lengths)
     at_least_zero = from_start * (from_start > 0)
     return backend.where(from_start < lengths, at_least_zero, lengths)
