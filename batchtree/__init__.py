@@ -8,8 +8,6 @@ from . import lists, replay
 from ._core import Batch, Masked, Packed, Ragged, Static, TypedBatch, Windows
 from ._dispatch.constructors import record
 from ._dispatch.indexing import index
-from ._display.describe import describe
-from ._display.diff import diff
 from ._interop import install as _install_hooks
 from ._interop import register
 from ._io.files import load, save
@@ -44,15 +42,20 @@ from ._records.spec import Spec, check, spec_of
 from ._records.to_list import to_list
 
 # The public names that load at their first use, to keep the import quick, and their modules.
+# `save` is not among them: a long run must be able to save, even if the package has been upgraded.
 _LAZY_MODULES = {
     "Dataset": "_io.datasets.dataset",
     "save_dataset": "_io.datasets.write",
+    "describe": "_display.describe",
+    "diff": "_display.diff",
     "from_arrow": "_io.arrow",
     "to_arrow": "_io.arrow",
     "distributed": "distributed",
 }
 if TYPE_CHECKING:
     from . import distributed
+    from ._display.describe import describe
+    from ._display.diff import diff
     from ._io.arrow import from_arrow, to_arrow
     from ._io.datasets.dataset import Dataset
     from ._io.datasets.write import save_dataset

@@ -51,7 +51,7 @@ def plain_total(node: Any, op: str, axes: Axes) -> Array | None:
     if is_pooling and backend.suits_bags(values, list_axis + 1):
         total = backend.sum_padded_lists(values, row_counts)
     else:
-        total, _ = _sum(values, marker, kind, axes, backend)
+        total = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
     values_per_item = _values_per_item(values, marker, kind, axes)
@@ -80,12 +80,11 @@ def _sound_counts(row_counts: Array, kind: Kind, shape: Shape, op: str, axes: Ax
     return counts if backends.smallest(counts) > 0 else None
 
 
-def _sum(values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any) -> tuple[Array, Array]:
-    """The sum of the present values, and their mask, which has the rank of the values."""
+def _sum(values: Array, marker: Array, kind: Kind, axes: Axes, backend: Any) -> Array:
     present = backend.length_mask(marker, values.shape[marker.ndim]) if kind.holds_lists else marker
     if present.ndim < values.ndim:
         present = present[(..., *[None] * (values.ndim - present.ndim))]
-    return backend.reduce("sum", backend.zero_outside(present, values), axes), present
+    return backend.reduce("sum", backend.zero_outside(present, values), axes)
 
 
 def _values_per_item(values: Array, marker: Array, kind: Kind, axes: Axes) -> int:
@@ -100,9 +99,12 @@ def _traceable_total(values: Array, marker: Array, static: tuple[str, Axes, Kind
     """The total with no value read, so the mean of no items is NaN. Eager JAX jits this too."""
     op, axes, kind = static
     backend = backends.of(values)
-    total, present = _sum(values, marker, kind, axes, backend)
+    total = _sum(values, marker, kind, axes, backend)
     if op == "sum":
         return total
-    counts = backend.reduce("sum", present, axes)
+    batch_axes = tuple([axis for axis in axes if axis < marker.ndim])
+    counts = backend.reduce("sum", marker, batch_axes) if len(batch_axes) > 0 else marker
+    if counts.ndim < total.ndim:
+        counts = counts[(..., *[None] * (total.ndim - counts.ndim))]
     values_per_item = _values_per_item(values, marker, kind, axes)
     return total / (counts if values_per_item == 1 else counts * values_per_item)
