@@ -14,8 +14,9 @@ import numpy as np
 import torch
 
 from .dtypes import Array
-from .numpy_backend import SHORT_SUM, largest
+from .numpy_backend import SHORT_SUM, largest, length_mask
 from .segments import Segments
+from .torch_masking import zero_outside
 
 #: Below these, `embedding_bag` does not repay its index, or its Python in the backward pass.
 _MIN_ITEM_SIZE = 2**4
@@ -32,18 +33,13 @@ def suits_bags(x: Array, item_axis: int) -> bool:
 
 def sum_padded_lists(x: Array, lengths: Array) -> Array:
     """The sums of a Ragged's values that `suits_bags`. `lengths` are checked, and NumPy's."""
-    width, item_shape = x.shape[lengths.ndim], x.shape[lengths.ndim + 1 :]
-    lists = Segments(np.append(0, lengths.cumsum(dtype=np.int64)))
-    rows = np.flatnonzero(np.arange(width) < lengths[..., None])
-    sums = _BagSums.apply(x.reshape(-1, math.prod(item_shape)), lists, rows)  # type: ignore[no-untyped-call]
-    return sums.reshape(*lengths.shape, *item_shape)
+    return _PaddedSums.apply(x, lengths)  # type: ignore[no-untyped-call]
 
 
 def sum_lists(x: Array, lists: Segments) -> Array:
     """The sums of lists of floats that lie end to end, with no padding."""
     if suits_bags(x, 1):
-        sums = _BagSums.apply(x.flatten(1), lists, None)  # type: ignore[no-untyped-call]
-        return sums.reshape(-1, *x.shape[1:])
+        return _PackedSums.apply(x, lists)  # type: ignore[no-untyped-call]
     while largest(lists.lengths) > SHORT_SUM:
         runs, lists = lists.cut_into_runs(SHORT_SUM // 2)
         x = _added_by_index(x, runs)
@@ -55,38 +51,48 @@ def _added_by_index(x: Array, lists: Segments) -> Array:
     return zeros.index_add(0, torch.from_numpy(lists.list_numbers()), x)
 
 
-def _added_in_bags(x: Array, lists: Segments, rows: Array | None) -> Array:
-    indices = torch.from_numpy(np.arange(len(x)) if rows is None else rows)
-    starts = torch.from_numpy(lists.starts.copy())  # The offsets may be read-only.
-    return torch.embedding_bag(x, indices, starts)[0]
+def _added_in_bags(x: Array, item_axis: int, lists: Segments, rows: Array) -> Array:
+    """The sums of lists whose items are these `rows`, counted over the axes before `item_axis`."""
+    matrix = x.detach().reshape(-1, math.prod(x.shape[item_axis:])).contiguous()
+    while largest(lists.lengths) > _RUN:
+        runs, lists = lists.cut_into_runs(_RUN)
+        matrix = torch.embedding_bag(matrix, torch.from_numpy(rows), _starts_of(runs))[0]
+        rows = np.arange(len(matrix))
+    return torch.embedding_bag(matrix, torch.from_numpy(rows), _starts_of(lists))[0]
 
 
-class _BagSums(torch.autograd.Function):
-    """The sums of lists whose items are these `rows` of a matrix, or with None all its rows.
+def _starts_of(lists: Segments) -> Array:
+    return torch.from_numpy(lists.starts.copy())  # The offsets may be read-only.
 
-    The backward pass of `embedding_bag` itself would sort the rows, in case one came twice.
-    """
+
+# The backward pass of `embedding_bag` itself would sort the rows, in case one came twice. Each
+# result is detached, since a Function's result may not be changed in place if it is a view.
+
+
+class _PaddedSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Array, lengths: Array) -> Array:
+        item_axis = lengths.ndim + 1
+        mask = length_mask(lengths, x.shape[lengths.ndim])
+        ctx.mask = torch.from_numpy(mask[(..., *[None] * (x.ndim - item_axis))])
+        ctx.list_axis, ctx.shape = lengths.ndim, x.shape
+        lists = Segments(np.append(0, lengths.cumsum(dtype=np.int64)))
+        sums = _added_in_bags(x, item_axis, lists, np.flatnonzero(mask))
+        return sums.view(*lengths.shape, *x.shape[item_axis:]).detach()
 
     @staticmethod
-    def forward(ctx: Any, x: Array, lists: Segments, rows: Array | None) -> Array:
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array, None]:
+        for_each_place = gradients[0].unsqueeze(ctx.list_axis).expand(ctx.shape)
+        return zero_outside(ctx.mask, for_each_place), None
+
+
+class _PackedSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Array, lists: Segments) -> Array:
         if ctx.needs_input_grad[0]:
-            ctx.list_of_row = _list_of_each_row(len(x), lists, rows)
-        x = x.detach().contiguous()
-        while largest(lists.lengths) > _RUN:
-            runs, lists = lists.cut_into_runs(_RUN)
-            x, rows = _added_in_bags(x, runs, rows), None
-        return _added_in_bags(x, lists, rows)
+            ctx.list_numbers = torch.from_numpy(lists.list_numbers())
+        return _added_in_bags(x, 1, lists, np.arange(len(x))).view(-1, *x.shape[1:]).detach()
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Array) -> tuple[Array, None, None]:
-        with_zeros = torch.nn.functional.pad(gradients[0], (0, 0, 0, 1))
-        return with_zeros.index_select(0, ctx.list_of_row), None, None
-
-
-def _list_of_each_row(row_count: int, lists: Segments, rows: Array | None) -> Array:
-    """The number of each row's list. The padding is in one more list, after the last."""
-    if rows is None:
-        return torch.from_numpy(lists.list_numbers())
-    numbers = np.full(row_count, len(lists.starts))
-    numbers[rows] = lists.list_numbers()
-    return torch.from_numpy(numbers)
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array, None]:
+        return gradients[0].contiguous().index_select(0, ctx.list_numbers), None

@@ -41,11 +41,16 @@ def on_alike_tensors(fn: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if not _pairs_with(node, model, marker):
             return None
 
-    arguments = []
+    arguments, mask = [], None
     for x in operands:
-        if isinstance(x, Wrapper):
-            x = _guarded(x.values, model) if torch.lacks_guard(x.values, (marker,)) else x.values
-        arguments.append(x)
+        if not isinstance(x, Wrapper):
+            arguments.append(x)
+        elif not torch.lacks_guard(x.values, (marker,)) or core.is_seen_full(model):
+            arguments.append(x.values)
+        else:
+            if mask is None:
+                mask = core.broadcastable(kind.present(marker, x.values.shape, None), x.values)
+            arguments.append(torch.guard_gradient(mask, x.values))
     result = fn(*arguments)
     torch.note_guarded(result, (marker,))
     return core.rewrap(model, result, marker)
@@ -72,11 +77,3 @@ def _pairs_with(node: Wrapper, model: Wrapper, marker: Any) -> bool:
         return False
     backends.TORCH.assert_all(marker == other, _UNEQUAL_LENGTHS)
     return True
-
-
-def _guarded(values: Any, model: Wrapper) -> Any:
-    """The values, whose padding gets no gradient. They are laid out as those of `model` are."""
-    if core.is_seen_full(model):
-        return values
-    mask = core.kind_of(model).present(core.marker_of(model), values.shape, None)
-    return backends.TORCH.guard_gradient(core.broadcastable(mask, values), values)

@@ -60,6 +60,28 @@ def alike_operands(trees: Sequence[Tree]) -> tuple[Layout, list[Any], Array | No
     return layout, arrays, is_bad
 
 
+def alike_items(trees: Sequence[Tree], item_ranks: Sequence[int]) -> Layout | None:
+    """The layout of wrappers whose items pair as they lie, each an array of that rank; or None."""
+    first = trees[0]
+    if not isinstance(first, Wrapper) or core.kind_of(first) is core.WINDOWS:
+        return None
+    if not all([type(tree) is type(first) and backends.is_array(tree.values) for tree in trees]):
+        return None
+    layout = layout_of(first, None)
+    for tree, item_rank in zip(trees, item_ranks):
+        values, marker = tree.values, core.marker_of(tree)
+        if tuple(values.shape[: max(values.ndim - item_rank, 0)]) != layout.axes:
+            return None
+        # Flags that are not one array are combined, which unlike a comparison makes no GPU wait.
+        if marker is not layout.marker and not (
+            layout.kind.holds_lists and core.are_known_equal(marker, layout.marker)
+        ):
+            return None
+    if layout.kind is core.PACKED:
+        core.check_marker_if_on_host(first, ())
+    return layout
+
+
 def _is_alike(node: Wrapper, marker: Any, first: Wrapper, layout: Layout) -> bool:
     """Whether a wrapper's values pair with those of `first` place by place."""
     if type(node) is not type(first) or layout.kind is core.WINDOWS:

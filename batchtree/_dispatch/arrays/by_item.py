@@ -16,6 +16,7 @@ from ..._ops.broadcast import map_items
 from ..._ops.coerce import as_tree
 from ..._ops.fieldwise import map_fields
 from ..._ops.layout import Layout, unwrap
+from ..._ops.operands import alike_items
 from ..._ops.padding_rule import cleaned, guarded, run_by_value, run_with_weights
 from ..indexing import index_wrapper, with_new_axis
 from .by_value import by_value
@@ -177,6 +178,9 @@ def paired_items(trees: list[Tree], item_ranks: list[int]) -> tuple[Layout, list
 
     `item_ranks` says how many of each one's last axes take no part in that.
     """
+    alike = alike_items(trees, item_ranks)
+    if alike is not None:
+        return alike, [tree.values for tree in trees]
     paired = map_items(
         lambda arrays, *_: tuple(arrays),
         trees,
