@@ -53,11 +53,14 @@ class Segments:
             yield Segments(offsets - offsets[0]), slice(first, stop), slice(offsets[0], offsets[-1])
 
     def cut_into_runs(self, size: int) -> tuple["Segments", "Segments"]:
-        """The lists cut into runs of at most `size` items; and each list as a list of its runs."""
-        is_cut = np.zeros(self.item_count + 1, bool)
-        is_cut[::size] = is_cut[self.offsets] = True
-        (cuts,) = is_cut.nonzero()
-        return Segments(cuts), Segments(cuts.searchsorted(self.offsets))
+        """The lists cut into runs of at most `size` items; and each list as a list of its runs.
+
+        Each list is cut from its own start, so that equal lists get equal sums wherever they lie.
+        """
+        run_counts = -(-self.lengths // size)  # Rounded up.
+        lists_of_runs = Segments(np.append(0, run_counts.cumsum()))
+        starts = self.starts.repeat(run_counts) + size * lists_of_runs.positions()
+        return Segments(np.append(starts, self.item_count)), lists_of_runs
 
     def reduce(self, op: str, x: Array) -> Array:
         """Each list's "sum", "prod", "max", "min" or "any", in the dtype of `x`.

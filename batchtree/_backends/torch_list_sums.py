@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .dtypes import Array
-from .numpy_backend import SHORT_SUM, largest, length_mask
+from .numpy_backend import largest, length_mask
 from .segments import Segments
 from .torch_masking import zero_outside
 
@@ -23,6 +23,8 @@ _MIN_ITEM_SIZE = 2**4
 _MIN_SIZE = 2**18
 #: A sum of this many float32 values, one by one, is about as accurate as `torch.sum`.
 _RUN = 32
+#: `index_add` pays more for each round of runs, so its runs are longer.
+_LONG_RUN = 128
 
 
 def suits_bags(x: Array, item_axis: int) -> bool:
@@ -40,8 +42,8 @@ def sum_lists(x: Array, lists: Segments) -> Array:
     """The sums of lists of floats that lie end to end, with no padding."""
     if suits_bags(x, 1):
         return _PackedSums.apply(x, lists)  # type: ignore[no-untyped-call]
-    while largest(lists.lengths) > SHORT_SUM:
-        runs, lists = lists.cut_into_runs(SHORT_SUM // 2)
+    while largest(lists.lengths) > _LONG_RUN:
+        runs, lists = lists.cut_into_runs(_LONG_RUN)
         x = _added_by_index(x, runs)
     return _added_by_index(x, lists)
 
@@ -74,7 +76,7 @@ class _PaddedSums(torch.autograd.Function):
     def forward(ctx: Any, x: Array, lengths: Array) -> Array:
         item_axis = lengths.ndim + 1
         mask = length_mask(lengths, x.shape[lengths.ndim])
-        ctx.mask = torch.from_numpy(mask[(..., *[None] * (x.ndim - item_axis))])
+        ctx.save_for_backward(torch.from_numpy(mask[(..., *[None] * (x.ndim - item_axis))]))
         ctx.list_axis, ctx.shape = lengths.ndim, x.shape
         lists = Segments(np.append(0, lengths.cumsum(dtype=np.int64)))
         sums = _added_in_bags(x, item_axis, lists, np.flatnonzero(mask))
@@ -83,16 +85,16 @@ class _PaddedSums(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, None]:
         for_each_place = gradients[0].unsqueeze(ctx.list_axis).expand(ctx.shape)
-        return zero_outside(ctx.mask, for_each_place), None
+        return zero_outside(ctx.saved_tensors[0], for_each_place), None
 
 
 class _PackedSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Array, lists: Segments) -> Array:
         if ctx.needs_input_grad[0]:
-            ctx.list_numbers = torch.from_numpy(lists.list_numbers())
+            ctx.save_for_backward(torch.from_numpy(lists.list_numbers()))
         return _added_in_bags(x, 1, lists, np.arange(len(x))).view(-1, *x.shape[1:]).detach()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, None]:
-        return gradients[0].contiguous().index_select(0, ctx.list_numbers), None
+        return gradients[0].contiguous().index_select(0, ctx.saved_tensors[0]), None

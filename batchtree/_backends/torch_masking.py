@@ -96,9 +96,15 @@ def note_guarded(x: Array, markers: tuple[Array, ...]) -> None:
 
     `markers` say what is padding. The note is on the step of the graph that made `x`, so it is not
     copied or saved with the tensor, and is gone if the tensor is detached or changed in place.
-    torch.compile cannot trace that, so `_interop.dynamo_patches` runs this on its stand-ins.
+
+    torch.compile cannot trace that. `_interop.dynamo_patches` has it call this function, and
+    `is_noted`, on its stand-ins for the tensors, where `is_compiling` is false. Without that patch
+    there are no notes.
     """
-    step: Any = None if private.is_compiling() else getattr(x, "grad_fn", None)
+    # Under `no_grad` nothing was guarded, but `x` may be an operand that came back as it was.
+    if private.is_compiling() or not torch.is_grad_enabled():
+        return
+    step = getattr(x, "grad_fn", None)
     if step is not None:
         step.metadata[_GUARDED_FOR] = markers
 

@@ -111,9 +111,14 @@ def _patch_activations() -> None:
 
 def _patch_notes() -> None:
     from torch._dynamo.output_graph import OutputGraph
-    from torch._dynamo.variables import ConstantVariable, TensorVariable, UserFunctionVariable
+    from torch._dynamo.variables import (
+        ConstantVariable,
+        TensorVariable,
+        TupleVariable,
+        UserFunctionVariable,
+    )
 
-    # The patch runs for every Python function that is traced, so it must not miss this there.
+    # Looked up now, so that a torch which lacks it goes without the patch, and still compiles.
     is_outermost_graph = OutputGraph.is_root_tracer
     call_function: Callable[..., Any] = UserFunctionVariable.call_function
 
@@ -125,11 +130,12 @@ def _patch_notes() -> None:
 
     def call_on_stand_ins(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         function = getattr(self, "fn", None)
+        is_about_notes = (function is note_guarded or function is is_noted) and len(args) == 2
         # An inner graph, such as a loop's body, may run again on tensors that have no guard.
-        if (function is note_guarded or function is is_noted) and is_outermost_graph(tx.output):
+        if is_about_notes and is_outermost_graph(tx.output) and type(args[1]) is TupleVariable:
             x, *markers = [stand_in(variable) for variable in (args[0], *args[1].items)]
             if all([tensor is not None for tensor in (x, *markers)]):
-                return ConstantVariable.create(function(x, tuple(markers)))
+                return ConstantVariable.create(self.fn(x, tuple(markers)))
         return call_function(self, tx, args, kwargs)
 
     UserFunctionVariable.call_function = call_on_stand_ins  # type: ignore[method-assign]

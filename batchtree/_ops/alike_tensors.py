@@ -12,52 +12,58 @@ from .. import _backends as backends
 from .. import _core as core
 from .._core import Wrapper
 
-#: The types of the arguments that hold no array, such as the bounds of `clamp`.
-SETTINGS = (float, int, bool, str, type(None))
+#: The types of the arguments that hold no array: numbers, and options such as GELU's "tanh".
+PLAIN_TYPES = (float, int, bool, str, type(None))
 _UNEQUAL_LENGTHS = core.unequal_lengths_message(())
 
 
 def on_alike_tensors(fn: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """`fn` on the operands' bare tensors, in a wrapper like theirs; None if they are not alike."""
-    torch = backends.TORCH
-    if torch is None:
+    backend = backends.TORCH
+    if backend is None:
         return None
     nodes: list[Any] = []
     for x in operands:
-        if isinstance(x, Wrapper) and type(x.values) is torch.ARRAY_TYPE:
+        if isinstance(x, Wrapper) and type(x.values) is backend.ARRAY_TYPE:
             # The result takes its marker from lists that have a gradient, which so stay guarded.
             nodes = [x, *nodes] if x.values.requires_grad else [*nodes, x]
-        elif type(x) not in SETTINGS:
+        elif type(x) not in PLAIN_TYPES:
             return None
-    if len(nodes) == 0 or not torch.runs_plainly():
+    if len(nodes) == 0 or not backend.runs_plainly():
         return None
     model = nodes[0]
     kind, marker = core.kind_of(model), core.marker_of(model)
-    if type(marker) is not torch.ARRAY_TYPE or marker.dtype is not torch.DTYPES[kind.marker_dtype]:
+    if (
+        type(marker) is not backend.ARRAY_TYPE
+        or marker.dtype is not backend.DTYPES[kind.marker_dtype]
+    ):
         return None
     if kind is core.WINDOWS or (kind is core.PACKED and (marker.ndim != 1 or marker.shape[0] == 0)):
         return None
     for node in nodes[1:]:
-        if not _pairs_with(node, model, marker):
+        if not _try_pairing(node, model, marker):
             return None
 
     arguments, mask = [], None
     for x in operands:
         if not isinstance(x, Wrapper):
             arguments.append(x)
-        elif not torch.lacks_guard(x.values, (marker,)) or core.is_seen_full(model):
+        elif not backend.lacks_guard(x.values, (marker,)) or core.is_seen_full(model):
             arguments.append(x.values)
         else:
             if mask is None:
                 mask = core.broadcastable(kind.present(marker, x.values.shape, None), x.values)
-            arguments.append(torch.guard_gradient(mask, x.values))
+            arguments.append(backend.guard_gradient(mask, x.values))
     result = fn(*arguments)
-    torch.note_guarded(result, (marker,))
+    backend.note_guarded(result, (marker,))
     return core.rewrap(model, result, marker)
 
 
-def _pairs_with(node: Wrapper, model: Wrapper, marker: Any) -> bool:
-    """Whether a wrapper has its items where `model` does. If compiled, the graph checks that."""
+def _try_pairing(node: Wrapper, model: Wrapper, marker: Any) -> bool:
+    """Whether a wrapper has its items where `model` does.
+
+    Under torch.compile lengths cannot be read, so this puts an assertion on them into the graph.
+    """
     values, model_values = node.values, model.values
     if type(node) is not type(model) or values.shape != model_values.shape:
         return False

@@ -61,7 +61,7 @@ def unary(symbol: str, tree: Tree) -> Tree:
         paired = Paired([tree])
         leaves = enumerate(paired.operands[0])
         return paired.rebuilt([_unary_leaf(symbol, x, paired.path(n)) for n, x in leaves])
-    if symbol != "~":  # It first reads untyped lists as flags.
+    if symbol != "~":  # For `~`, untyped lists must first become flags.
         result = on_alike_tensors(lambda x: _unary_leaf(symbol, x, ()), [tree])
         if result is not None:
             return result

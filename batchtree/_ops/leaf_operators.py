@@ -111,6 +111,7 @@ def needs_no_plan(symbol: str, a: Any, b: Any) -> bool:
     """The commonest case, which needs no check: floats, with floats alike or a modest number."""
     if symbol in _BITWISE:
         return False
+    # For these the number may come first too. torch would round `number / array` twice.
     if symbol in ("+", "-", "*") and (type(a) is float or type(a) is int):
         a, b = b, a
     modest = _PLAIN_FLOATS.get(backends.dtype_name(a)) if backends.is_array(a) else None

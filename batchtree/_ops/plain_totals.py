@@ -18,17 +18,19 @@ from .reduced_axes import Axes, counts_over
 def plain_total(node: Any, op: str, axes: Axes) -> Array | None:
     """The "sum" or "mean" of a Ragged or Masked of floats, on the host or under torch.compile.
 
-    `axes` are in rising order. For all else the result is None, as it is for bad lengths, and for
-    empty lists that can be seen.
+    `axes` are in rising order. For all else the result is None, as it is for the bad lengths and
+    the empty lists that can be seen.
     """
     kind, values, marker = core.kind_of(node), node.values, core.marker_of(node)
     if kind is core.PACKED:
         return None
     if backends.is_compiling():
         is_plain = backends.TORCH.are_plain_in_graph(values, marker)
-        if is_plain and _is_float_total(values, marker, kind, axes, backends.TORCH):
-            return _traceable_total(values, marker, (op, axes, kind))
-        return None
+        if not (is_plain and _is_float_total(values, marker, kind, axes, backends.TORCH)):
+            return None
+        if kind is core.RAGGED and op == "mean":  # So that it counts just what its mask keeps.
+            marker = marker.clamp(0, values.shape[marker.ndim])
+        return _traceable_total(values, marker, (op, axes, kind))
     backend: Any = backends.of(values)
     if not backends.are_alike_on_host(values, marker) or 0 in values.shape:
         return None
@@ -107,4 +109,6 @@ def _traceable_total(values: Array, marker: Array, static: tuple[str, Axes, Kind
     if counts.ndim < total.ndim:
         counts = counts[(..., *[None] * (total.ndim - counts.ndim))]
     values_per_item = _values_per_item(values, marker, kind, axes)
-    return total / (counts if values_per_item == 1 else counts * values_per_item)
+    if values_per_item != 1:  # As floats, since JAX's 32 bits could overflow.
+        counts = backend.astype(counts, backend.dtype_name(total)) * values_per_item
+    return total / counts

@@ -154,6 +154,26 @@ def test_a_compiled_tensor_that_has_changed_is_guarded_again(change, compiler):
     assert_same_gradients(found, (x + w * is_added)[IS_ITEM].log().sum(), [x, w])
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("unchanged", [torch.real, lambda r: F.dropout(r, training=False)])
+def test_a_pass_without_gradients_guards_nothing(unchanged, is_compiled, compiler):
+    def loss(x):
+        r = bt.Ragged(x * 2, LENGTHS)
+        with torch.no_grad():
+            unchanged(r)
+        return r.log().sum()
+
+    x = padded(0)
+    found = compiler(loss, fullgraph=True, backend="aot_eager")(x) if is_compiled else loss(x)
+    assert_same_gradients(found, (x * 2)[IS_ITEM].log().sum(), [x])
+
+
+def test_a_compiled_mean_counts_only_the_places_that_exist(compiler):
+    r = bt.tree_map(lambda x: x if x.ndim > 1 else x * 3 - 1, bt.Ragged(torch.ones(3, 3), LENGTHS))
+    means = compiler(lambda r: r.mean(1), fullgraph=True, backend="eager")(r)
+    assert means.nan_to_num(-1).tolist() == [1, -1, 1]
+
+
 @pytest.mark.parametrize("axis", [1, (0, 1), (1, 2), None])
 @pytest.mark.parametrize("form", ["ragged", "masked"])
 def test_a_compiled_mean_is_the_eager_one(form, axis, compiler):

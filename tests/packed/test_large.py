@@ -291,3 +291,12 @@ def test_pooling_a_long_list_of_vectors_does_not_drift(form):
     node = bt.Ragged(values, [1, 100_000])
     means = (node if form == "ragged" else bt.to_packed(node)).mean(1)
     np.testing.assert_allclose(means, 1000.1, 1e-6)
+
+
+@pytest.mark.parametrize("form", ["ragged", "packed"])
+@pytest.mark.parametrize("item_size", [1, 16])
+def test_equal_lists_get_equal_sums_wherever_they_lie(form, item_size):
+    items = torch.randn(300, item_size, generator=torch.Generator().manual_seed(0))
+    node = bt.Ragged(items.repeat(9, 1, 1).requires_grad_(), [299] * 9)
+    sums = (node if form == "ragged" else bt.to_packed(node)).sum(1)
+    assert len(sums.detach().unique(dim=0)) == 1

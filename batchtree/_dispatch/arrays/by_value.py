@@ -10,7 +10,7 @@ from ... import _backends as backends
 from ... import _core as core
 from ..._backends import dtypes, shape_of
 from ..._core import Node, Path, Tree, Wrapper
-from ..._ops.alike_tensors import SETTINGS, on_alike_tensors
+from ..._ops.alike_tensors import PLAIN_TYPES, on_alike_tensors
 from ..._ops.arithmetic import binary
 from ..._ops.broadcast import map_broadcast
 from ..._ops.coerce import as_tree, is_list
@@ -69,7 +69,7 @@ def _on_alike_arguments(call: Call) -> Tree:
     """`on_alike_tensors`, for a call that has no array among its keyword arguments."""
     if len(call.kwargs) == 0:
         return on_alike_tensors(call.function, call.args)
-    if not all([type(x) in SETTINGS for x in call.kwargs.values()]):
+    if not all([type(x) in PLAIN_TYPES for x in call.kwargs.values()]):
         return None
     return on_alike_tensors(partial(call.function, **call.kwargs), call.args)
 
