@@ -61,18 +61,24 @@ def filled_with_real_item(leaf: Array, present: Array) -> Array:
     return backend.where(broadcastable(present, leaf), leaf, sample)
 
 
-@backends.ignores_strict_modes
 def scatter_leaf(packed: Array, mask: Array, filler: Any = None) -> Array:
     """The rows of `packed`, in order, at the true places of `mask`, and `filler` elsewhere."""
+    if backends.of(packed) is not backends.NUMPY:
+        return _scattered_by_gather(packed, mask, filler)
+    mask = backends.to_library_of(mask, packed)
+    item_shape = packed.shape[1:]
+    out = backends.NUMPY.full(mask.shape + item_shape, filler, packed)
+    out.reshape(mask.size, *item_shape)[mask.reshape(-1)] = packed
+    return out
+
+
+@backends.ignores_strict_modes
+def _scattered_by_gather(packed: Array, mask: Array, filler: Any) -> Array:
+    """A gather has a fixed shape, so it traces, where a masked write does not."""
     backend = backends.of(packed)
     item_shape = tuple(packed.shape[1:])
     mask = backends.to_library_of(mask, packed)
     shape = (*mask.shape, *item_shape)
-    if backend is backends.NUMPY:
-        out = backend.full(shape, filler, packed)
-        out.reshape(mask.size, *item_shape)[mask.reshape(-1)] = packed
-        return out
-    # A gather has a fixed shape, so it traces, where a masked write does not.
     flags = backend.reshape(mask, (math.prod(mask.shape),))
     source = backend.concatenate([backend.full((1, *item_shape), filler, packed), packed], 0)
     rows = backend.index(source, (backend.reduce("cumsum", flags, 0) * flags,))

@@ -11,6 +11,7 @@ from .._backends.dtypes import Array, Shape
 from .flat import Place, flatten, leaf_shapes
 from .kinds import PACKED, Kind
 from .names import Path, show
+from .node import Node
 from .structure import in_words, is_leaf
 from .tracing import concrete
 from .wrappers import Packed, Ragged, Wrapper, kind_of, marker_of
@@ -35,7 +36,7 @@ def present_in(node: Wrapper, outer: Array | None = None, path: Path = ()) -> Ar
     kind, marker = kind_of(node), marker_of(node)
     require_marker_dtype(kind, marker, path)
     values = node.values
-    shape = values.shape if backends.is_array(values) else padded_axes(node)
+    shape = values.shape if type(values) is np.ndarray else padded_axes(node)
     return kind.present(backends.as_array(marker), shape, outer)
 
 
@@ -81,7 +82,8 @@ def max_len(node: Ragged) -> int:
     values, lengths = node.values, node.lengths
     if type(values) is np.ndarray and type(lengths) is np.ndarray:
         return values.shape[lengths.ndim]  # type: ignore[no-any-return]
-    leaves = (values,) if backends.is_array(values) else flatten(values).leaves
+    is_one_array = not isinstance(values, Node) and backends.is_array(values)
+    leaves = (values,) if is_one_array else flatten(values).leaves
     if len(leaves) > 0:
         width: int = leaves[0].shape[rank_of(lengths)]
         return width

@@ -189,6 +189,9 @@ def filter(lists: Any, /, mask: Any) -> Any:
 
 
 def _filter(lists: Tree, mask: Tree) -> Tree:
+    if _is_flag_for_each_item(mask, lists):  # As `r > 0` is. It needs no pairing, and no check.
+        faults = Faults(lists)
+        return faults.spoil(_ragged.kept(lists.values, mask.values & core.present_in(lists)))
     faults = Faults(lists, mask)
     if isinstance(mask, Masked) or type(mask) is bool:
         as_flags(mask, "filter", faults)  # Raises, and says what to pass.
@@ -199,6 +202,16 @@ def _filter(lists: Tree, mask: Tree) -> Tree:
     else:
         result = _filter_plain_values(lists, mask, faults)
     return faults.spoil(result)
+
+
+def _is_flag_for_each_item(mask: Tree, lists: Tree) -> bool:
+    """Whether a mask is NumPy's bools, with the very lengths and the width of a NumPy Ragged."""
+    if not (isinstance(mask, Ragged) and isinstance(lists, Ragged)):
+        return False
+    flags, lengths = mask.values, mask.lengths
+    if not (lengths is lists.lengths and type(flags) is type(lengths) is np.ndarray):
+        return False
+    return bool(flags.dtype == bool and flags.shape == (*lengths.shape, core.max_len(lists)))
 
 
 def _filter_packed(lists: Tree, mask: Tree, faults: Faults) -> Tree:

@@ -18,21 +18,30 @@ class Gather:
     """Which item of its own list goes to each place of a result.
 
     `filled`, of shape `[*batch, new_width]`, says which places get an item. The others get zeros.
-    `width` is that of the old lists. The items are named in one of two ways, and the other is
+    `width` is that of the old lists. The items are named in one of three ways, and another is
     worked out if a leaf needs it:
 
     - `positions`, shaped like `filled`, has each item's position in its list. This traces.
     - `sources` has, for each filled place in turn, the item's position among all the padded items
       end to end. This is quicker in NumPy.
+    - `runs` is a NumPy mask over the old items, which keep their order. If its true flags come in
+      long runs, NumPy copies each run at once, which is quicker still.
     """
 
     def __init__(
-        self, filled: Array, width: int, *, positions: Array = None, sources: Array = None
+        self,
+        filled: Array,
+        width: int,
+        *,
+        positions: Array = None,
+        sources: Array = None,
+        runs: Array = None,
     ) -> None:
         self._filled = filled
         self._width = width
         self._positions = positions
         self._sources = sources
+        self._runs = runs
 
     def of(self, values: Tree) -> Tree:
         """The new items, from a tree of shape `[*batch, width, ...]`."""
@@ -41,6 +50,10 @@ class Gather:
     def _of_leaf(self, leaf: Array) -> Array:
         backend = backends.of(leaf)
         axis = self._filled.ndim - 1
+        if self._runs is not None and backend is backends.NUMPY and leaf.ndim == axis + 1:
+            return core.scatter_leaf(leaf[self._runs], self._filled)
+        if self._runs is not None and self._sources is None:
+            self._sources = np.flatnonzero(self._runs)
         if self._width == 0:  # Kernels refuse an empty axis.
             leaf = core.resize_leaf(leaf, axis, 1)
         if backend is not backends.NUMPY:
@@ -66,14 +79,21 @@ def _flat_positions(positions: Array, batch_shape: tuple[int, ...], width: int) 
     return np.arange(list_count, dtype=dtype).reshape(*batch_shape, 1) * width + positions
 
 
-def gather_kept(keep: Array) -> tuple[Gather, Array]:
-    """The gather that moves the items where `keep` is true to the front, and the new lengths."""
+def gather_kept(keep: Array, *, is_in_runs: bool) -> tuple[Gather, Array]:
+    """The gather that moves the items where `keep` is true to the front, and the new lengths.
+
+    `is_in_runs` says that whole lists are kept, and only their padding is not.
+    """
     backend = backends.of(keep)
     width = keep.shape[-1]
     if backend is not backends.NUMPY:
         lengths = backend.reduce("sum", keep, keep.ndim - 1)
         filled = backend.length_mask(lengths, width)
         return Gather(filled, width, positions=backend.true_first(keep)), lengths
+    if is_in_runs:  # The flags are added up in the narrowest dtype, which is the quickest.
+        counts = np.add.reduce(keep.view(np.uint8), -1, np.min_scalar_type(width))
+        lengths = np.asarray(counts, np.int64)
+        return Gather(backend.length_mask(lengths, width), width, runs=keep), lengths
     batch_shape = keep.shape[:-1]
     sources = keep.ravel().nonzero()[0]
     # How many kept items lie before the start of each list, and before the end of the last.

@@ -25,9 +25,9 @@ from ._gather import Gather, gather_kept
 from ._parts import joined_values
 
 
-def kept(values: Tree, keep: Array) -> Any:
+def kept(values: Tree, keep: Array, *, is_in_runs: bool = False) -> Any:
     """A Ragged of the padded `values` where `keep`, of shape `[*batch, width]`, is true."""
-    gather, lengths = gather_kept(keep)
+    gather, lengths = gather_kept(keep, is_in_runs=is_in_runs)
     return core.make_ragged(gather.of(values), lengths)
 
 
@@ -47,7 +47,7 @@ def end_to_end(parts: list[Any], like: Array | None, name_of: NameOf) -> Any:
     axis = rank_of(nodes[0].lengths)
     values = joined_values(nodes, axis, name_of)
     masks = [backends.to_library_of(core.present_in(node), like) for node in nodes]
-    return kept(values, backends.of(masks[0]).concatenate(masks, axis))
+    return kept(values, backends.of(masks[0]).concatenate(masks, axis), is_in_runs=True)
 
 
 def sliced_width(start: Any, stop: Any, width: int) -> int:
@@ -151,4 +151,4 @@ def flattened(node: Ragged, inner: Any, present: Array) -> Any:
     keep = core.present_in(inner, present)
     merged = (*shape_of(present)[:-1], keep.shape[-2] * keep.shape[-1])
     values = core.map_leaves(lambda x: x.reshape((*merged, *x.shape[axis + 2 :])), inner.values)
-    return faults.spoil(kept(values, keep.reshape(merged)))
+    return faults.spoil(kept(values, keep.reshape(merged), is_in_runs=True))

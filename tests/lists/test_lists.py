@@ -514,3 +514,13 @@ def test_slice_with_a_step(lists):
     for x, step in itertools.product(forms, (2, -1)):
         expected = lists.each(lambda x, a, b: x[a:b:step], r, start, stop)  # noqa: B023
         assert lists.read(bt.lists.slice(x, start, stop, step)) == expected
+
+
+@pytest.mark.parametrize("total", [255, 256, 2**16])
+def test_joined_lists_may_be_longer_than_a_narrow_count_holds(total):
+    rows = [list(range(total - 1)), []]
+    records = bt.collate([[{"x": i, "pair": np.array([i, -i])} for i in row] for row in rows])
+    last = bt.collate([[{"x": 7, "pair": np.array([7, 7])}]] * 2)
+    joined = bt.lists.concat([records, last])
+    assert bt.to_list(joined["x"]) == [[*row, 7] for row in rows]
+    assert joined["pair"].tolist() == [[*[[i, -i] for i in row], [7, 7]] for row in rows]
