@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, TypeAlias
@@ -91,16 +90,6 @@ def _fill(file: BinaryIO, old: os.stat_result | None, write: Write) -> None:
     write(file)
     file.flush()
     os.fsync(file.fileno())
-
-
-def start_syncing(file: BinaryIO, size: int) -> None:
-    """Have the disk begin on the `size` bytes just written, so the last sync is short.
-
-    Linux starts to write the pages that it is told are not needed, and keeps them while it does.
-    """
-    if sys.platform == "linux":
-        with suppress(OSError):  # It is only a hint.
-            os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
 
 
 def _sync_folder(folder: str) -> None:

@@ -24,7 +24,6 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from ..._backends.dtypes import Array, Shape
-from .atomic import start_syncing
 from .entries import Entry, from_json, read_member, read_sizes, to_json
 from .errors import damaged, wrong_checksum
 
@@ -219,7 +218,6 @@ def _write_piece(file: BinaryIO, piece: Any, checksum: _RunningChecksum) -> None
         return
     try:
         file.write(piece)
-        start_syncing(file, len(piece))
     finally:
         thread.join()
     if errors:
