@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
+from . import blocks, dtypes
 from .dtypes import Array, Shape
 
 NAME = "numpy"
@@ -239,9 +239,10 @@ def _reduced_one_by_one(op: str, x: Array, groups: Array, count: int) -> Array:
         with np.errstate(invalid="ignore"):  # Unlike `reduce`, `at` warns of a NaN.
             ufunc.at(out, groups, x)
         return out
-    wide = x.astype(np.float64) if op == "sum" and x.dtype == np.float32 else x  # Or it drifts.
-    out = np.full(count, ufunc.identity, wide.dtype)
-    ufunc.at(out, groups, wide)
+    dtype = np.float64 if op == "sum" and x.dtype == np.float32 else x.dtype  # Or it drifts.
+    out = np.full(count, ufunc.identity, dtype)
+    for block in blocks.cut(len(x)):
+        ufunc.at(out, groups[block], x[block].astype(dtype, copy=False))
     return out.astype(x.dtype, copy=False)
 
 

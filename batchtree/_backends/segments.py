@@ -96,7 +96,11 @@ class Segments:
 
     def count_true(self, flags: Array) -> Array:
         """How many flags are true in each list."""
-        return np.diff(_true_before(flags, self.offsets))
+        return np.diff(self.offsets_of_true(flags))
+
+    def offsets_of_true(self, flags: Array) -> Array:
+        """The offsets that the lists would have with only the items whose flags are true."""
+        return _true_before(flags, self.offsets)
 
     def true_items(self, flags: Array) -> tuple[Array, Array]:
         """The numbers of the items whose flags are true, and the offsets of each list's share."""
@@ -118,6 +122,9 @@ class Segments:
 
     def first_true(self, flags: Array) -> Array:
         """The position of each list's first true flag, or else its length."""
+        return np.concatenate([run._first_true(flags[at]) for run, _, at in self.blocks(flags)])
+
+    def _first_true(self, flags: Array) -> Array:
         hits, offsets = self.true_items(flags)
         hits = np.append(hits, self.item_count)  # So that every list has one at or after its start.
         return np.minimum(hits.take(offsets[:-1]) - self.starts, self.lengths)
@@ -150,8 +157,9 @@ class Segments:
         """The numbers of the items, with each list in its stable order and NaN last."""
         if not self.suit_gathering(keys.size):
             return np.lexsort((keys, self.starts.repeat(self.lengths)))
-        order = self.map(numpy_backend.argsort, keys, np.int64)
-        order += self.starts.repeat(self.lengths)
+        dtype = np.int32 if self.item_count < 2**31 else np.int64  # The keys may be mere bytes.
+        order = self.map(numpy_backend.argsort, keys, dtype)
+        order += self.starts.astype(dtype).repeat(self.lengths)
         return order
 
 

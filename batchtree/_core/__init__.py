@@ -22,6 +22,8 @@ from .batch import Batch as Batch
 from .batch import TypedBatch as TypedBatch
 from .batch import make_batch as make_batch
 from .batch import own_annotations as own_annotations
+from .blockwise import repeated_in_blocks as repeated_in_blocks
+from .blockwise import rows_in_blocks as rows_in_blocks
 from .casting import as_objects as as_objects
 from .casting import cast_and_move as cast_and_move
 from .casting import cast_exactly as cast_exactly
@@ -109,6 +111,7 @@ from .offsets import list_of_each_item as list_of_each_item
 from .offsets import offsets_from_lengths as offsets_from_lengths
 from .offsets import offsets_like as offsets_like
 from .offsets import position_in_list as position_in_list
+from .offsets import repeated_for_items as repeated_for_items
 from .offsets import spread_to_items as spread_to_items
 from .packed import IF_TRACED as IF_TRACED
 from .packed import are_known_equal as are_known_equal

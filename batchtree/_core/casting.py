@@ -25,6 +25,8 @@ def same_values(a: Array, b: Array) -> Array:
         fine, coarse = (a, b) if np.can_cast(b.dtype, a.dtype) else (b, a)
         rounded = fine.astype(coarse.dtype)
         return same_values(rounded, coarse) & same_values(rounded.astype(fine.dtype), fine)
+    if a.dtype.kind in "biu" and b.dtype.kind in "biu":  # They hold no NaN.
+        return a == b
     same = (a == b) | ((a != a) & (b != b))
     for ints, floats in ((a, b), (b, a)):
         if ints.dtype.kind in "iu" and ints.itemsize == 8 and floats.dtype.kind in "fc":

@@ -18,7 +18,7 @@ from .._backends import dtypes, rank_of, shape_of
 from .._backends.dtypes import Array, Shape
 from .masks import broadcastable, keep_present, length_mask
 from .names import Path, show
-from .offsets import lengths_from_offsets, list_of_each_item, spread_to_items
+from .offsets import lengths_from_offsets, repeated_for_items
 
 PAD_FIRST = "Pad it first, with bt.repad."
 
@@ -111,4 +111,4 @@ def _present_in_packed(offsets: Array, capacity: int, present_rows: Array | None
     if present_rows is None:  # Then only the values after the last list are padding.
         return backends.of(offsets).length_mask(offsets[-1:], capacity)[0]
     present_rows = backends.to_library_of(present_rows, offsets)
-    return spread_to_items(present_rows, list_of_each_item(offsets, capacity))
+    return repeated_for_items(present_rows, offsets, capacity)

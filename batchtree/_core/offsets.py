@@ -1,19 +1,21 @@
 """Arithmetic on the offsets of lists that lie end to end."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import dtypes
+from .._backends import blocks, dtypes
 from .._backends.dtypes import Array
+from .masks import resize_leaf
 
 #: From this many items in the mean span, copying each span beats an index of every item.
 _WORTH_SLICING = 64
 #: From this many bytes on, NumPy's memory comes in huge pages, and so is quicker to fill.
 _HUGE_PAGES = 2**22
-#: The index of the items in this many shorter spans stays in the processor's cache.
-_SPANS_AT_ONCE = 2**12
+#: For more items than this, it pays to let NumPy copy a tensor's spans.
+_WORTH_LENDING = 2**12
 
 
 def lengths_from_offsets(offsets: Array) -> Array:
@@ -69,6 +71,19 @@ def spread_to_items(x: Array, owners: Array, padding: Any = None) -> Array:
     return backend.index(x, (backends.to_library_of(owners, x),))
 
 
+def repeated_for_items(x: Array, offsets: Array, capacity: int) -> Array:
+    """For each of a Packed's values, the row of `x` for its list; zeros in the padding."""
+    shared = backends.as_shared_numpy(x)
+    if shared is not None and backends.is_in_host_memory(offsets):
+        lengths = lengths_from_offsets(backends.host(offsets)).astype(np.int64, copy=False)
+        spare = capacity - int(lengths.sum())
+        if spare > 0:  # The padding is one more list, of zeros.
+            shared, lengths = resize_leaf(shared, 0, len(shared) + 1), np.append(lengths, spare)
+        if spare >= 0 and backends.smallest(lengths) >= 0:  # `repeat` takes only sound offsets.
+            return backends.to_library_of(shared.repeat(lengths, 0), x)
+    return spread_to_items(x, list_of_each_item(offsets, capacity))
+
+
 def position_in_list(offsets: Array, owners: Array) -> Array:
     """Each value's position in its own list."""
     backend = backends.of(offsets)
@@ -78,7 +93,11 @@ def position_in_list(offsets: Array, owners: Array) -> Array:
 def is_worth_copying(values: Any, offsets: Array) -> bool:
     """Whether these are long lists of plain NumPy values, which are moved quickest one by one."""
     is_plain = type(values) is np.ndarray and values.size > 0 and not values.dtype.hasobject
-    return is_plain and bool(0 < (len(offsets) - 1) * _WORTH_SLICING <= offsets[-1])
+    return is_plain and _are_long(offsets)
+
+
+def _are_long(offsets: Array) -> bool:
+    return bool(0 < (len(offsets) - 1) * _WORTH_SLICING <= offsets[-1])
 
 
 def _bytes_of(x: Array) -> memoryview:
@@ -111,29 +130,25 @@ class Spans:
             self._positions += np.arange(0, self._step * self.offsets[-1], self._step)
         return self._positions
 
-    def of_only_leaf(self, leaf: Array) -> Array:
-        """`of`, where no other leaf would use `positions`. So those are made a part at a time."""
-        is_large = self._step == 1 and self.offsets[-1] > _SPANS_AT_ONCE
-        x = backends.as_shared_numpy(leaf) if is_large else None
-        if x is None or not (x.flags.c_contiguous and x.flags.aligned):
-            return self.of(leaf)
-        if is_worth_copying(x, self.offsets):
-            return backends.to_library_of(self.of(x), leaf)
-        out = np.empty((self.offsets[-1], *x.shape[1:]), x.dtype)
-        shifts = self._starts - self.offsets[:-1]
-        for first in range(0, len(shifts), _SPANS_AT_ONCE):
-            stop = min(first + _SPANS_AT_ONCE, len(shifts))
-            positions = shifts[first:stop].repeat(self._lengths[first:stop])
-            positions += np.arange(self.offsets[first], self.offsets[stop])
-            # All are in range. In its default mode, `take` would go through a buffer.
-            x.take(positions, 0, out[self.offsets[first] : self.offsets[stop]], "clip")
-        return backends.to_library_of(out, leaf)
+    def position_blocks(self) -> Iterator[Array]:
+        """`positions`, a block at a time."""
+        return blocks.span_positions(self._starts, self.offsets, self._step)
+
+    @property
+    def are_long(self) -> bool:
+        """Whether the spans are quicker to copy one by one than through an index."""
+        return self._step == 1 and _are_long(self.offsets)
 
     def of(self, leaf: Array) -> Array:
         """A copy of these rows of a leaf."""
-        if self._step != 1 or not is_worth_copying(leaf, self.offsets):
-            self._portable = self._portable or backends.Portable(self.positions())
-            return backends.of(leaf).index(leaf, (self._portable.beside(leaf),))
+        is_large = self.offsets[-1] > _WORTH_LENDING
+        x = backends.as_shared_numpy(leaf) if is_large else leaf
+        if self._step == 1 and is_worth_copying(x, self.offsets):
+            return backends.to_library_of(self._copied_one_by_one(x), leaf)
+        self._portable = self._portable or backends.Portable(self.positions())
+        return backends.of(leaf).index(leaf, (self._portable.beside(leaf),))
+
+    def _copied_one_by_one(self, leaf: Array) -> Array:
         starts, stops = self._starts, self._starts + self._lengths
         if not leaf.flags.c_contiguous:  # Its bytes would be a copy of every row.
             pieces = [leaf[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]

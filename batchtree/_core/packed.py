@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import rank_of, shape_of
+from .._backends import blocks, rank_of, shape_of
 from .._backends.dtypes import Array
+from .blockwise import rows_in_blocks
 from .flat import flatten, map_leaves
 from .kinds import PACKED, PAD_FIRST
 from .markers import fault_between_offsets, fault_in_offsets, refuse_fault
@@ -98,8 +99,11 @@ def packed_rows(node: Packed, rows: Array, path: Path) -> Any:
 
 def items_in(values: Tree, spans: Spans, path: Path = ()) -> Tree:
     """The rows of a tree that lie in some spans, end to end."""
-    if is_leaf(values):
-        return spans.of_only_leaf(values)
+    count = int(spans.offsets[-1])
+    if count > blocks.SIZE and not spans.are_long:
+        taken = rows_in_blocks(values, count, spans.position_blocks())
+        if taken is not None:
+            return taken
     return map_rows(
         values, spans.of, lambda inner, path: packed_rows(inner, spans.positions(), path), path
     )

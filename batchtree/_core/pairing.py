@@ -12,7 +12,7 @@ from .flat import flatten, placed_leaves, shapes_of
 from .kinds import PACKED, RAGGED, WINDOWS, Kind
 from .markers import check_marker, check_marker_if_on_host
 from .masked import before_of
-from .masks import keep_present, resize_leaf
+from .masks import keep_present
 from .names import NameOf, Path, show
 from .node import Tree
 from .offsets import (
@@ -20,7 +20,7 @@ from .offsets import (
     list_of_each_item,
     offsets_from_lengths,
     position_in_list,
-    spread_to_items,
+    repeated_for_items,
 )
 from .packed import are_known_equal, resized_rows, rows_or_zeros, values_at_offsets
 from .packing import packed_like
@@ -265,15 +265,3 @@ def row_for_each_item(x: Array, offsets: Array, capacity: int, path: Path) -> Ar
     x = backend.broadcast_to(x, (rows, *x.shape[1:])).reshape((rows * width, *x.shape[2:]))
     is_item = (list_numbers < rows) & (positions < width)
     return rows_or_zeros(x, list_numbers * width + positions, is_item)
-
-
-def repeated_for_items(x: Array, offsets: Array, capacity: int) -> Array:
-    """For each of a Packed's values, the row of `x` for its list; zeros in the padding."""
-    shared = backends.as_shared_numpy(x)
-    if shared is None or not backends.is_in_host_memory(offsets):
-        return spread_to_items(x, list_of_each_item(offsets, capacity))
-    lengths = lengths_from_offsets(backends.host(offsets)).astype(np.int64, copy=False)
-    spare = capacity - int(lengths.sum())
-    if spare > 0:  # The padding is one more list, of zeros.
-        shared, lengths = resize_leaf(shared, 0, len(shared) + 1), np.append(lengths, spare)
-    return backends.to_library_of(shared.repeat(lengths, 0)[:capacity], x)

@@ -14,8 +14,9 @@ import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import shape_of
+from .._backends import blocks, shape_of
 from .._backends.dtypes import Array
+from .._backends.segments import Segments
 from .._core import Flat, Kind, Masked, Packed, Path, Ragged, Tree
 from .coerce import as_tree
 from .convert import numpy_views
@@ -108,13 +109,15 @@ class _Comparer:
     Their `present` is a mask of the values that count, or None for all.
     """
 
-    def __init__(self, rtol: float, atol: float, has_rows: bool, row_of: Array = None) -> None:
+    def __init__(
+        self, rtol: float, atol: float, has_rows: bool, offsets: tuple[Array, ...] = ()
+    ) -> None:
         self.rtol = rtol
         self.atol = atol
         #: Whether the trees have rows, so that a `Difference` can count them.
         self.has_rows = has_rows
-        #: Inside a Packed, the row of the whole tree that each value belongs to.
-        self.row_of = row_of
+        #: Those of each Packed around the values, innermost first. They lead to a value's row.
+        self.offsets = offsets
 
     def run(self, a: Tree, b: Tree, path: Path, present: Array) -> Iterator[Difference]:
         kind = core.leading_kind([a, b])
@@ -151,10 +154,7 @@ class _Comparer:
         a, b = _with_one_layout(a, b, a_counts == b_counts)
         inner = self
         if isinstance(a, Packed):
-            row_of = core.list_of_each_item(a.offsets, core.packed_capacity(a))
-            if self.row_of is not None:
-                row_of = self.row_of[row_of]
-            inner = _Comparer(self.rtol, self.atol, self.has_rows, row_of)
+            inner = _Comparer(self.rtol, self.atol, self.has_rows, (a.offsets, *self.offsets))
         yield from inner.run(a.values, b.values, path, core.present_in(a, present))
 
     def _arrays(
@@ -173,24 +173,34 @@ class _Comparer:
         if not self.has_rows or differs.ndim == 0:
             yield Difference(core.dotted(path), what, detail)
             return
-        rows = np.flatnonzero(differs.reshape(len(differs), -1).any(1))
-        if self.row_of is not None:
-            rows = np.unique(self.row_of[rows])
-        yield Difference(core.dotted(path), what, detail, len(rows), int(rows[0]))
+        row_differs = differs.reshape(len(differs), -1).any(1)
+        for offsets in self.offsets:
+            row_differs = Segments(offsets.astype(np.int64, copy=False)).count_true(row_differs) > 0
+        count, first_row = np.count_nonzero(row_differs), row_differs.argmax()
+        yield Difference(core.dotted(path), what, detail, int(count), int(first_row))
 
     def _same_values(self, a: Array, b: Array, *, is_tolerant: bool) -> Array:
         """Flags: true where two arrays of one shape are equal or, if `is_tolerant`, close."""
         if a.dtype.kind in "biufc" and b.dtype.kind in "biufc":
             same = core.same_values(a, b)
             if is_tolerant and (self.rtol or self.atol):
-                wide = np.result_type(a, b, np.float64)
-                with np.errstate(all="ignore"):
-                    same = same | np.isclose(a.astype(wide), b.astype(wide), self.rtol, self.atol)
+                same = same | self._close_values(a, b)
             return np.asarray(same)
         if a.dtype.kind == b.dtype.kind and a.dtype.kind in "USMm":  # Strings, or times.
             return np.asarray(core.same_values(a, b))
         pairs = zip(core.as_objects(a).flat, core.as_objects(b).flat)
         return np.array([_are_equal_objects(x, y) for x, y in pairs], bool).reshape(a.shape)
+
+    def _close_values(self, a: Array, b: Array) -> Array:
+        """Flags: true where numbers are within the tolerances, as worked out in float64 or more."""
+        wide = np.result_type(a, b, np.float64)
+        left, right = a.reshape(-1), b.reshape(-1)
+        is_close = np.empty(a.size, bool)
+        for block in blocks.cut(a.size):
+            with np.errstate(all="ignore"):
+                x, y = left[block].astype(wide), right[block].astype(wide)
+                is_close[block] = np.isclose(x, y, self.rtol, self.atol)
+        return is_close.reshape(a.shape)
 
 
 def _are_equal_objects(a: Any, b: Any) -> bool:
@@ -253,6 +263,8 @@ def _as_wrapper(kind: Kind, tree: Tree, other: Tree) -> Tree:
 def _with_one_layout(a: Any, b: Any, is_kept: Array) -> tuple[Any, Any]:
     """Two wrappers of one kind with only the kept rows' items, each in the same place in both."""
     if isinstance(a, Packed):
+        if is_kept.all():
+            return core.without_padding(a), core.without_padding(b)
         lengths = core.lengths_from_offsets(a.offsets) * is_kept
         return core.truncate_lists(a, lengths), core.truncate_lists(b, lengths)
     marker = core.keep_present(core.marker_of(a), is_kept)

@@ -4,7 +4,9 @@ from typing import Any
 
 from .. import _backends as backends
 from .. import _core as core
-from .._core import Presence
+from .._backends.dtypes import Array
+from .._backends.segments import Segments
+from .._core import Path, Presence
 from .coerce import as_tree
 from .reduced_axes import ReducedAxes
 
@@ -39,8 +41,16 @@ def isnull(tree: Any, /) -> Any:
         # In a Packed that is a flag for each item. From the innermost out, make it one a list.
         for j in place.markers_above[::-1]:
             if places[j].marker_kind is core.PACKED:
-                offsets = flat.leaves[j]
-                list_numbers = core.list_of_each_item(offsets, nulls.shape[0])
-                nulls = ReducedAxes((0,), list_numbers, offsets.shape[0] - 1).any(nulls)
+                nulls = _any_in_each_list(nulls, flat.leaves[j], places[j].path)
         has_null = has_null | backends.to_library_of(nulls, has_null)
     return has_null
+
+
+def _any_in_each_list(flags: Array, offsets: Array, path: Path) -> Array:
+    """For each list of a Packed, whether one of its items is flagged."""
+    shared = backends.as_shared_numpy(flags)
+    if shared is not None and backends.is_in_host_memory(offsets):
+        lists = Segments(core.offsets_on_host(core.make_packed(flags, offsets), path, "isnull"))
+        return backends.to_library_of(lists.count_true(shared) > 0, flags)
+    list_numbers = core.list_of_each_item(offsets, flags.shape[0])
+    return ReducedAxes((0,), list_numbers, offsets.shape[0] - 1).any(flags)

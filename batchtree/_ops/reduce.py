@@ -21,6 +21,7 @@ from .._backends.segments import Segments
 from .._core import Masked, Packed, Path, Tree, Wrapper
 from .coerce import as_tree
 from .empties import Empties, zero_values
+from .fill import emptied_lists
 from .index import select_rows
 from .kernels import end_item, mask_over_axes, run_kernel
 from .on_disk import OnDisk
@@ -196,7 +197,7 @@ class _Reducer:
         """
         while _spans_inner_lists(node, scope):
             node, scope = _with_inner_lists_joined(node, path, scope)
-        counted = _counted_on_host(node, path, scope) if scope.present is None else None
+        counted = _counted_on_host(node, path, scope)
         if counted is not None:
             return self._reduced_values(counted.items, path, counted)
         is_bad = core.bad_lists(node, scope.present, path)
@@ -302,7 +303,7 @@ class _Reducer:
         marker = over.max_or_zero(over.nonempty(lengths))
         if isinstance(node, Packed):
             marker = core.offsets_from_lengths(marker)
-            over = _grouped_by_position(node, over, marker, present_items)
+            over = _grouped_by_position(node, over, marker, present_items, self.op)
         inner = _Scope(over, present_items, over.any(present_items), scope.items)
         result = core.rewrap(node, self.run(node.values, path, inner), marker)
         return select_rows(result, 0) if is_one_list else result
@@ -398,6 +399,8 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     """
     kind, marker, values = core.kind_of(node), core.marker_of(node), node.values
     backend = backends.of(marker)
+    if scope.present is not None and not _are_optional_packed_lists(node, scope):
+        return None
     if kind is core.PACKED and isinstance(values, Masked):
         if not _has_flag_per_item(values, marker):
             return None
@@ -420,7 +423,7 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     if not is_removed:
         return None
     if kind is core.PACKED:
-        return None if backend is backends.JAX else _counted_packed(node, path, axes)
+        return None if backend is backends.JAX else _counted_packed(node, path, axes, scope)
     counts = backends.host(marker)
     present = marker
     if kind is core.RAGGED:
@@ -431,14 +434,23 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     return _Scope(CountedAxes(axes, present.ndim, counts), present, None, values)
 
 
+def _are_optional_packed_lists(node: Any, scope: _Scope) -> bool:
+    """Whether this is a Packed with a flag on the host for each list, in no reduced list."""
+    if not isinstance(node, Packed) or (scope.over is not None and scope.over.has_groups):
+        return False
+    return backends.are_alike_on_host(scope.present, node.offsets)
+
+
 def _has_flag_per_item(items: Masked, offsets: Array) -> bool:
     valid = items.valid
     is_alike = backends.are_alike_on_host(valid, offsets)
     return is_alike and valid.ndim == 1 and backends.dtype_name(valid) == "bool"
 
 
-def _counted_packed(node: Packed, path: Path, axes: Axes) -> _Scope | None:
-    """`_counted_on_host` for a Packed. Its padding is cut off, and so needs no mask."""
+def _counted_packed(node: Packed, path: Path, axes: Axes, outer: _Scope) -> _Scope | None:
+    """`_counted_on_host` for a Packed. Padding and absent lists are cut out, and need no mask."""
+    if outer.present is not None:
+        node = emptied_lists(node, outer.present, path)
     offsets = core.marker_on_host(node, path, "", "").astype(np.int64, copy=False)
     if offsets[-1] == 0:
         return None
@@ -448,10 +460,10 @@ def _counted_packed(node: Packed, path: Path, axes: Axes) -> _Scope | None:
     value_axes = _axes_of_values(axes)
     if axes[0] == 0:
         counts = np.asarray(offsets[-1]) if valid is None else backends.host(valid)
-        return _Scope(CountedAxes(value_axes, 1, counts), valid, None, values)
+        return _Scope(CountedAxes(value_axes, 1, counts), valid, outer.required, values)
     lists = Segments(offsets)
     counts = None if valid is None else lists.count_true(backends.host(valid))
-    return _Scope(WholeLists(value_axes, lists, counts), valid, None, values)
+    return _Scope(WholeLists(value_axes, lists, counts), valid, outer.required, values)
 
 
 def _axes_of_values(axes: Axes) -> Axes:
@@ -493,18 +505,22 @@ def _over_values(node: Any, over: ReducedAxes | None) -> ReducedAxes | None:
 
 
 def _grouped_by_position(
-    node: Packed, over: ReducedAxes, result_offsets: Array, present_items: Array
+    node: Packed, over: ReducedAxes, result_offsets: Array, present_items: Array, op: str
 ) -> ReducedAxes:
     """For combining a Packed's lists by position: one group for each item of the result.
 
     `over` groups the lists, and each of its groups gives one list of the result.
     """
     capacity = core.packed_capacity(node)
-    list_numbers = core.list_of_each_item(node.offsets, capacity)
     # Traced, the number of the result's items is unknown, but it cannot exceed the input's.
     count = capacity if backends.is_traced(result_offsets) else int(result_offsets[-1])
-    by_list: Any = _over_values(node, over)
-    starts = core.spread_to_items(result_offsets, by_list.groups)
-    targets = starts + core.position_in_list(node.offsets, list_numbers)
+    # All of a list's items move by as much as its start does.
+    shifts = core.spread_to_items(result_offsets, over.groups) - node.offsets[:-1]
+    backend = backends.of(shifts)
+    targets = core.repeated_for_items(backend.astype(shifts, "int64"), node.offsets, capacity)
+    targets += backend.arange(capacity, targets)
     groups = core.keep_present(targets, present_items, count)
-    return ReducedAxes(by_list.axes, groups, count, by_list.positions, is_sorted=False)
+    positions = None
+    if op in ("argmax", "argmin") and over.positions is not None:
+        positions = core.repeated_for_items(over.positions, node.offsets, capacity)
+    return ReducedAxes(_axes_of_values(over.axes), groups, count, positions, is_sorted=False)

@@ -27,7 +27,7 @@ def chunked(tree: Tree, size: int, *, keeps_short: bool) -> Tree:
     counts = -(-lengths // size) if keeps_short else lengths // size
     counts[~has_list] = 1  # An absent list stays, as one absent row.
     offsets = core.offsets_from_lengths(counts)
-    rows = core.list_of_each_item(offsets, int(offsets[-1]))  # The list that each chunk is from.
+    rows = np.arange(len(counts)).repeat(counts)  # The list that each chunk is from.
     starts = core.position_in_list(offsets, rows) * size
     return for_each_field(lambda _, path: fields[path].chunks(rows, starts, size), tree, "chunk")
 

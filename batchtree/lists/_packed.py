@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import segments
+from .._backends import blocks, segments
 from .._backends.dtypes import Array
 from .._backends.segments import Segments
 from .._core import Faults, NameOf, Packed, Ragged, Tree
@@ -132,7 +132,13 @@ def kept(node: Packed, keep: Array) -> Any:
     """The lists with only the items where `keep`, which has a flag for each value, is true."""
     if backends.is_traced(keep):
         return repeated(node, keep, core.packed_capacity(node))
-    positions, offsets = segments_of(node).true_items(backends.host(keep))
+    lists, flags = segments_of(node), backends.host(keep)
+    if lists.item_count > blocks.SIZE:
+        offsets = lists.offsets_of_true(flags)
+        values = core.rows_in_blocks(node.values, offsets[-1], blocks.true_positions(flags))
+        if values is not None:
+            return _with_offsets(node, values, offsets)
+    positions, offsets = lists.true_items(flags)
     return _with_offsets(node, items_at(node.values, positions), offsets)
 
 
@@ -263,7 +269,7 @@ def located(node: Packed, idx: Packed, name: str) -> tuple[Array, Array, Array]:
 def _located_on_host(node: Packed, idx: Packed) -> Array | None:
     """`located`'s rows in the usual case: each position counts from the front, and is in range."""
     positions = backends.as_shared_numpy(idx.values)
-    if positions is None or positions.dtype.kind != "i" or positions.ndim != 1:
+    if positions is None or positions.dtype.kind not in "iu" or positions.ndim != 1:
         return None
     if not backends.are_alike_on_host(node.offsets, idx.offsets):
         return None
@@ -273,7 +279,7 @@ def _located_on_host(node: Packed, idx: Packed) -> Array | None:
     if ((requests.reduce("max", positions) >= lists.lengths) & (requests.lengths > 0)).any():
         return None
     sources = lists.starts.repeat(requests.lengths)
-    sources += positions
+    np.add(sources, positions, sources, dtype=np.int64, casting="unsafe")  # Even from uint64.
     return backends.to_library_of(sources, node.offsets)
 
 

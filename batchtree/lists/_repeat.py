@@ -7,10 +7,11 @@ import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import shape_of
+from .._backends import blocks, shape_of
 from .._backends.dtypes import Array
 from .._core import Faults, Packed, Tree
 from .._ops.pad import require_lists, too_long
+from .._ops.reduce import reduce
 from . import _packed
 from ._arguments import MAX_ITEMS, as_integer_per_item, is_scalar
 from ._gather import Gather
@@ -26,6 +27,9 @@ def repeated_items(lists: Any, counts: Any, length: int | None) -> Tree:
     if is_scalar(counts):
         node, counts, length = _with_one_count(node, counts, length)
     node, counts = paired_lists(node, counts, "repeat", "counts", faults)
+    repeated = _many_repeated(node, counts.values, length) if isinstance(node, Packed) else None
+    if repeated is not None:
+        return faults.spoil(repeated)
     # A count is clipped, so that no sum overflows, to a value that is still too large.
     limit = MAX_ITEMS if length is None else length + 1
     values, present = as_integer_per_item(counts, "counts", core.leaf_for_markers(counts), limit)
@@ -38,6 +42,24 @@ def repeated_items(lists: Any, counts: Any, length: int | None) -> Tree:
     if isinstance(node, Packed):
         return faults.spoil(_packed.repeated(node, counts, length))
     return faults.spoil(_repeated_in_rows(node, counts, length))
+
+
+def _many_repeated(node: Packed, counts: Tree, length: int | None) -> Tree:
+    """The result for a large Packed on the host, with no wider copy of its counts; or None."""
+    counts = backends.as_shared_numpy(counts)
+    if counts is None or counts.ndim != 1 or counts.dtype.kind not in "iu":
+        return None
+    is_large = len(counts) > blocks.SIZE and backends.is_in_host_memory(node.offsets)
+    if not is_large or backends.largest(counts) > MAX_ITEMS:  # Their sum could overflow.
+        return None
+    length = _checked_length(node, counts, length)
+    new_lengths = reduce(core.make_packed(counts, backends.host(node.offsets)), "sum")
+    offsets = core.offsets_from_lengths(new_lengths.astype(np.int64, copy=False))
+    values = core.repeated_in_blocks(node.values, counts, int(offsets[-1]))
+    if values is None:
+        return None
+    offsets = core.offsets_like(offsets, node.offsets)
+    return core.rewrap(node, core.resized_rows(values, length), offsets)
 
 
 def _with_one_count(node: Any, count: Any, length: int | None) -> tuple[Any, Any, int | None]:

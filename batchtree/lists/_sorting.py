@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import dtypes, shape_of
+from .._backends import blocks, dtypes, shape_of
 from .._backends.dtypes import Array, Shape
 from .._core import Packed, Path, Ragged
 from ._arguments import unmasked_items
@@ -53,7 +53,13 @@ def sorted_on_host(
         return core.rewrap(node, backends.to_library_of(values, keys), node.offsets)
     keys, present = backends.host(keys), backends.host(present)
     order = sort_order(keys, present, valid, descending=descending, argsort=lists.argsort)
-    return core.rewrap(node, items_at(node.values, order), node.offsets)
+    values = None
+    if len(order) > blocks.SIZE:
+        index = (order[block] for block in blocks.cut(len(order)))
+        values = core.rows_in_blocks(node.values, len(order), index)
+    if values is None:
+        values = items_at(node.values, order.astype(np.int64, copy=False))
+    return core.rewrap(node, values, node.offsets)
 
 
 def sorted_without_order(node: Ragged, keys: Array, present: Array, *, descending: bool) -> Any:
@@ -83,7 +89,7 @@ def _as_own_keys(node: Any, keys: Array) -> Array | None:
     if items.dtype.char in "fd":
         negative_zero = np.array(-0.0, items.dtype).view(f"i{items.itemsize}")
         return None if (items.view(negative_zero.dtype) == negative_zero).any() else items
-    return items if items.dtype.kind in "iu" else None
+    return items if items.dtype.kind in "biu" else None
 
 
 def _sorted_rows(rows: Array, *, descending: bool) -> Array:
@@ -140,7 +146,8 @@ def sort_order(
 
     # Padding ties with the last keys at most, and stays behind them since it starts behind them.
     largest = math.nan if is_float else dtypes.LIMITS[working_dtype][1]
-    order = argsort(core.keep_present(keys, has_key, largest))
+    keys = core.keep_present(keys, has_key, largest)
+    order = argsort(keys)
     if may_lack_keys and not is_float:
         # An absent key ties with a real key of the largest value, and may start before it. A second
         # stable sort moves the absent ones behind.

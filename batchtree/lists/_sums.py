@@ -56,21 +56,27 @@ def _sums_by_length(node: Any, discount: Any, *, reverse: bool) -> Tree:
     if not lists.suit_gathering(lists.item_count // (2 if discount == 1 else 4)):
         return None
     flat = core.flatten(node.values)
-    if flat.plan.kinds:
+    if any([kind is not core.MASKED for kind in flat.plan.kinds]):
         return None
     arrays: list[Any] = [backends.as_shared_numpy(leaf) for leaf in flat.leaves]
-    if not all([x is not None and x.dtype.kind in "bif" and x.size > 0 for x in arrays]):
+    if not all([x is not None and x.dtype.kind in "biuf" and x.size > 0 for x in arrays]):
         return None
 
     def along_rows(rows: Array) -> Array:
         return running_sums(rows, None, 1, discount, (), reverse=reverse)
 
-    leaves = []
-    for x, leaf in zip(arrays, flat.leaves):
-        is_inexact = x.dtype.kind == "f" or discount != 1
-        with np.errstate(all=None if x is leaf else "ignore"):  # torch warns of no overflow.
-            sums = lists.map(along_rows, x, inexact_dtype(leaf) if is_inexact else "int64")
-        leaves.append(backends.to_library_of(sums, leaf))
+    places = core.places_of(flat)
+    presence = Presence(places, arrays)
+    leaves = list(flat.leaves)
+    for i, (place, leaf) in enumerate(zip(places, flat.leaves)):
+        if place.marker_kind is not None:
+            continue
+        items = core.keep_present(arrays[i], presence.of(i))
+        dtype = "uint64" if items.dtype.kind == "u" else "int64"
+        if items.dtype.kind == "f" or discount != 1:
+            dtype = inexact_dtype(leaf)
+        with np.errstate(all=None if arrays[i] is leaf else "ignore"):  # torch never warns.
+            leaves[i] = backends.to_library_of(lists.map(along_rows, items, dtype), leaf)
     return core.rewrap(node, core.rebuild(flat, leaves), node.offsets)
 
 

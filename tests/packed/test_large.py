@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import batchtree as bt
-from batchtree._backends import segments, torch_list_sums
+from batchtree._backends import blocks, segments, torch_list_sums
 from batchtree._core import offsets as core_offsets
 
 DTYPES = ["float32", "float64", "int16", "int64"]
@@ -21,7 +21,8 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(segments, "_BLOCK_SIZE", 2**8)
     monkeypatch.setattr(segments, "_WORTH_GATHERING", 2**3)
     monkeypatch.setattr(torch_list_sums, "_MIN_SIZE", 2**10)
-    monkeypatch.setattr(core_offsets, "_SPANS_AT_ONCE", 2**6)
+    monkeypatch.setattr(blocks, "SIZE", 2**6)
+    monkeypatch.setattr(core_offsets, "_WORTH_LENDING", 2**6)
     monkeypatch.setattr(core_offsets, "_HUGE_PAGES", 2**10)
 
 
@@ -124,10 +125,10 @@ def test_long_float32_sums_do_not_drift(to_library, item_shape):
 
 
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES, "uint8", "bool"])
 def test_sort(to_library, dtype, descending):
     p, lists = sample(dtype)
-    orders = [np.argsort(-x if descending else x, stable=True) for x in lists]
+    orders = [np.argsort(x * (-1.0 if descending else 1.0), stable=True) for x in lists]
     result = bt.lists.sort(to_library(p), descending=descending)
     assert_lists(result, [x[order] for x, order in zip(lists, orders)])
     records = bt.Packed({"key": p.values, "at": bt.lists.positions(p).values}, p.offsets)
@@ -150,6 +151,8 @@ def test_moving_items(to_library, dtype, item_shape):
     assert_lists(p[order], [lists[i] for i in order])
     assert_lists(p[[150, 0, 297, 5]], [lists[i] for i in (150, 0, 297, 5)])
     assert_lists(bt.lists.slice(p, 1, 4), [x[1:4] for x in lists])
+    for step in (3, -1, -2):
+        assert_lists(p[:, ::step], [x[::step] for x in lists])
     joined = [np.concatenate([x, y, x]) for x, y in zip(lists, other_lists)]
     assert_lists(bt.lists.concat([p, other, p]), joined)
     positions = bt.lists.positions(p)
@@ -175,6 +178,95 @@ def test_running_sums_and_centring(to_library, dtype):
         assert_lists(result + 1000, [x + 1000 for x in expected], rtol=1e-5)
     centred = [x - x.max(initial=-99) for x in lists]
     assert_lists(p - bt.reduce(p, "max", empty=0)[:, None], centred)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint64"])
+def test_positions_and_counts_of_any_integer_dtype(dtype):
+    p, lists = sample("float32")
+    numbers = (bt.lists.positions(p) % 3).astype(dtype)
+    places = [np.arange(len(x)) % 3 for x in lists]
+    assert_lists(bt.lists.take(p, numbers), [x[at] for x, at in zip(lists, places)])
+    assert_lists(bt.lists.repeat(p, numbers), [x.repeat(n) for x, n in zip(lists, places)])
+    roomy = bt.lists.repeat(p, 2, length=5000)
+    assert_lists(roomy, [x.repeat(2) for x in lists])
+    assert len(roomy.values) == 5000
+    with pytest.raises(ValueError, match="length"):
+        bt.lists.repeat(p, numbers, length=100)
+    with pytest.raises(ValueError, match="counts"):
+        bt.lists.repeat(p, numbers.astype("int8") - 1)
+
+
+def test_moving_records_with_optional_fields(to_library):
+    p, _ = sample("uint8")
+    items = bt.Batch(byte=p.values, half=bt.Masked(p.values / 2, p.values % 3 > 0))
+    records = to_library(bt.Packed(items, p.offsets))
+    lists = bt.to_list(records)
+    assert bt.to_list(records[::-1][:, ::-1]) == [x[::-1] for x in lists[::-1]]
+    kept = [[item for item in x if item["byte"] > 9] for x in lists]
+    assert bt.to_list(records[records["byte"] > 9]) == kept
+    doubled = [[item for item in x for _ in range(2)] for x in lists]
+    assert bt.to_list(bt.lists.repeat(records, 2)) == doubled
+    in_order = [sorted(x, key=lambda item: item["byte"]) for x in lists]
+    assert bt.to_list(bt.lists.sort(records, "byte")) == in_order
+
+
+def test_running_sums_of_optional_bytes(to_library):
+    p, lists = sample("uint8")
+    optional = to_library(bt.Packed(bt.Masked(p.values, p.values % 3 > 0), p.offsets))
+    expected = [np.where(x % 3 > 0, (x * (x % 3 > 0)).cumsum(), None).tolist() for x in lists]
+    result = bt.lists.cumsum(optional)
+    assert bt.to_list(result) == expected
+    assert result.dtype == bt.lists.cumsum(bt.repad(optional[:9])).dtype
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (0, 1, 2)])
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "bool", "float16"])
+def test_reducing_all_narrow_items(to_library, dtype, axes):
+    rng = np.random.default_rng(0)
+    # So few are above 1 that float16 holds their product.
+    values = rng.choice([0, 1, 2, 3], (500, 2), p=[0.1, 0.894, 0.003, 0.003]).astype(dtype)
+    valid = (values != 0).all(1)
+    oracles = {
+        "mean": np.mean,
+        "prod": np.prod,
+        "std": lambda x, axis: np.std(x, axis, ddof=1),
+        "logsumexp": lambda x, axis: np.log(np.exp(x).sum(axis)),
+    }
+    for items, present in [(values, values), (bt.Masked(values, valid), values[valid])]:
+        p = to_library(bt.Packed(items, [0, 5, 5, 500]))
+        for op, oracle in oracles.items():
+            options = {"axis": axes, "ddof": int(op == "std")}
+            result, of_few = bt.reduce(p, op, **options), bt.reduce(p[:1], op, **options)
+            assert (type(result), result.dtype) == (type(of_few), of_few.dtype), op
+            expected = oracle(present.astype(float), tuple(range(len(axes) - 1)))
+            np.testing.assert_allclose(result, expected, 1e-3 if dtype == "float16" else 1e-6)
+
+
+def test_reducing_optional_lists(to_library):
+    p, lists = sample("int64")
+    valid = np.array([len(x) % 3 > 0 for x in lists])  # So all the empty lists are absent.
+    optional = to_library(bt.Masked(p, valid))
+    for op in ("sum", "mean", "max", "argmin"):
+        expected = [getattr(np, op)(x) if len(x) % 3 > 0 else None for x in lists]
+        assert bt.to_list(bt.reduce(optional, op)) == pytest.approx(expected), op
+    items = np.concatenate([x for x in lists if len(x) % 3 > 0])
+    assert float(bt.reduce(optional, "std", axis=(0, 1))) == pytest.approx(items.std())
+    with pytest.raises(ValueError, match="row 0"):
+        bt.reduce(to_library(bt.Masked(p, valid | True)), "max")
+
+
+def test_finding_nulls_and_differences_in_lists_of_lists(to_library):
+    inner, _ = sample("float64")
+    offsets = [0, 0, 150, 151, 300]
+    nested = to_library(bt.Packed(inner, offsets))
+    assert bt.isnull(nested).tolist() == [False, True, False, False]
+    changed = inner.values.copy()
+    changed[inner.offsets[[150, 151, 297]]] += 1e-3
+    other = bt.Packed(bt.Packed(changed, inner.offsets), offsets)
+    (difference,) = bt.diff(nested, other)
+    assert (difference.rows, difference.first_row) == (2, 2)
+    assert bt.allclose(nested, other, atol=2e-3)
+    assert not bt.allclose(nested, other, rtol=0, atol=5e-4)
 
 
 def test_a_long_sum_with_a_gradient_does_not_drift():

@@ -1,0 +1,92 @@
+"""NumPy's work on many items, a block at a time.
+
+An index takes eight bytes for each item, as does a cast to float64, where text takes one. A block
+of either takes next to no memory, and stays in the processor's cache.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .dtypes import Array
+
+#: How many items a block has.
+SIZE = 2**15
+#: Beside an item of more bytes than this, its index is too small to matter.
+_NARROW_ITEM = 64
+
+
+def cut(count: int) -> Iterator[slice]:
+    """The blocks of so many items."""
+    for start in range(0, count, SIZE):
+        yield slice(start, min(start + SIZE, count))
+
+
+def suits(x: Any) -> bool:
+    """Whether `x` is a NumPy array of narrow items, which `take` reads without a copy of all."""
+    if type(x) is not np.ndarray or x.dtype.kind not in "biufcSUMm":
+        return False
+    return bool(x.flags.c_contiguous and x.flags.aligned and 0 < x[:1].nbytes <= _NARROW_ITEM)
+
+
+def take(arrays: list[Array], count: int, index: Iterable[Array]) -> list[Array]:
+    """Each array's `count` rows at an index that comes in blocks, and is known to be in range."""
+    results = [np.empty((count, *x.shape[1:]), x.dtype) for x in arrays]
+    done = 0
+    for positions in index:
+        for x, result in zip(arrays, results):
+            # In its default mode, `take` would go through a buffer.
+            x.take(positions, 0, result[done : done + len(positions)], "clip")
+        done += len(positions)
+    return results
+
+
+def repeat(x: Array, counts: Array, total: int) -> Array:
+    """`x.repeat(counts, 0)`, which has `total` rows. NumPy would widen all the counts at once."""
+    result = np.empty((total, *x.shape[1:]), x.dtype)
+    done = 0
+    for block in cut(len(x)):
+        copies = x[block].repeat(counts[block].astype(np.intp, copy=False), 0)
+        result[done : done + len(copies)] = copies
+        done += len(copies)
+    return result
+
+
+def true_positions(flags: Array) -> Iterator[Array]:
+    """The index of the true flags, in blocks."""
+    for block in cut(len(flags)):
+        (positions,) = flags[block].nonzero()
+        positions += block.start
+        yield positions
+
+
+def span_positions(starts: Array, offsets: Array, step: int) -> Iterator[Array]:
+    """The index, in blocks, that puts the rows `starts[i]::step` between `offsets[i:i + 2]`."""
+    shifts = starts - step * offsets[:-1]
+    for block in cut(int(offsets[-1])):
+        first = offsets.searchsorted(block.start, "right") - 1
+        stop = offsets.searchsorted(block.stop)
+        # The first span and the last may lie partly outside the block.
+        bounds = offsets[first : stop + 1].copy()
+        bounds[0], bounds[-1] = block.start, block.stop
+        positions = shifts[first:stop].repeat(bounds[1:] - bounds[:-1])
+        positions += np.arange(step * block.start, step * block.stop, step)
+        yield positions
+
+
+def mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """The float64 mean of real numbers. NumPy itself casts them in blocks."""
+    return np.add.reduce(x, axes, np.float64) / math.prod([x.shape[axis] for axis in axes])
+
+
+def squared_gaps(x: Array, axes: tuple[int, ...]) -> Array:
+    """The float64 sum of the squared gaps from the mean, over axes of which the first is 0."""
+    centre = np.expand_dims(mean(x, axes), axes)
+    total: Array = 0
+    for block in cut(len(x)):
+        gaps = x[block] - centre
+        gaps *= gaps
+        total += np.add.reduce(gaps, axes)
+    return total
