@@ -4,7 +4,6 @@ An index takes eight bytes for each item, as does a cast to float64, where text 
 of either takes next to no memory, and stays in the processor's cache.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from .dtypes import Array
 
-#: How many items a block has.
+#: How many items a block has. Unlike those of `Segments.blocks`, it may end within a list.
 SIZE = 2**15
 #: Beside an item of more bytes than this, its index is too small to matter.
 _NARROW_ITEM = 64
@@ -64,29 +63,14 @@ def true_positions(flags: Array) -> Iterator[Array]:
 
 def span_positions(starts: Array, offsets: Array, step: int) -> Iterator[Array]:
     """The index, in blocks, that puts the rows `starts[i]::step` between `offsets[i:i + 2]`."""
-    shifts = starts - step * offsets[:-1]
+    steps = np.arange(0, step * SIZE, step)
     for block in cut(int(offsets[-1])):
         first = offsets.searchsorted(block.start, "right") - 1
         stop = offsets.searchsorted(block.stop)
+        bounds = offsets[first : stop + 1] - block.start
+        shifts = starts[first:stop] - step * bounds[:-1]
         # The first span and the last may lie partly outside the block.
-        bounds = offsets[first : stop + 1].copy()
-        bounds[0], bounds[-1] = block.start, block.stop
-        positions = shifts[first:stop].repeat(bounds[1:] - bounds[:-1])
-        positions += np.arange(step * block.start, step * block.stop, step)
+        bounds[0], bounds[-1] = 0, block.stop - block.start
+        positions = shifts.repeat(bounds[1:] - bounds[:-1])
+        positions += steps[: len(positions)]
         yield positions
-
-
-def mean(x: Array, axes: tuple[int, ...]) -> Array:
-    """The float64 mean of real numbers. NumPy itself casts them in blocks."""
-    return np.add.reduce(x, axes, np.float64) / math.prod([x.shape[axis] for axis in axes])
-
-
-def squared_gaps(x: Array, axes: tuple[int, ...]) -> Array:
-    """The float64 sum of the squared gaps from the mean, over axes of which the first is 0."""
-    centre = np.expand_dims(mean(x, axes), axes)
-    total: Array = 0
-    for block in cut(len(x)):
-        gaps = x[block] - centre
-        gaps *= gaps
-        total += np.add.reduce(gaps, axes)
-    return total

@@ -12,17 +12,17 @@ from .flat import flatten, rebuild
 from .node import Tree
 
 
-def rows_in_blocks(values: Tree, count: int, index: Iterable[Array]) -> Tree:
+def rows_in_blocks(values: Tree, count: int, index: Iterable[Array]) -> Tree | None:
     """A tree's `count` rows at an index that comes in blocks."""
     return _moved_by_numpy(values, lambda arrays: blocks.take(arrays, count, index))
 
 
-def repeated_in_blocks(values: Tree, counts: Array, total: int) -> Tree:
+def repeated_in_blocks(values: Tree, counts: Array, total: int) -> Tree | None:
     """A tree with each row `counts` times, which makes `total` rows."""
     return _moved_by_numpy(values, lambda arrays: [blocks.repeat(x, counts, total) for x in arrays])
 
 
-def _moved_by_numpy(values: Tree, move: Callable[[list[Array]], list[Array]]) -> Tree:
+def _moved_by_numpy(values: Tree, move: Callable[[list[Array]], list[Array]]) -> Tree | None:
     flat = flatten(values)
     # A Packed's leaves lack the row axis, and a Windows may have to give up its anchor.
     if flat.plan.has_packed or flat.plan.has_windows:

@@ -92,8 +92,11 @@ def position_in_list(offsets: Array, owners: Array) -> Array:
 
 def is_worth_copying(values: Any, offsets: Array) -> bool:
     """Whether these are long lists of plain NumPy values, which are moved quickest one by one."""
-    is_plain = type(values) is np.ndarray and values.size > 0 and not values.dtype.hasobject
-    return is_plain and _are_long(offsets)
+    return _is_plain(values) and _are_long(offsets)
+
+
+def _is_plain(values: Any) -> bool:
+    return type(values) is np.ndarray and values.size > 0 and not values.dtype.hasobject
 
 
 def _are_long(offsets: Array) -> bool:
@@ -121,6 +124,8 @@ class Spans:
         self._starts = starts.astype(np.int64, copy=False)
         self._lengths = lengths.astype(np.int64, copy=False)
         self.offsets = _running_ends(self._lengths)
+        #: Whether the spans are quicker to copy one by one than through an index.
+        self.are_long = step == 1 and _are_long(self.offsets)
         self._positions: Array | None = None
         self._portable: backends.Portable | None = None
 
@@ -134,17 +139,17 @@ class Spans:
         """`positions`, a block at a time."""
         return blocks.span_positions(self._starts, self.offsets, self._step)
 
-    @property
-    def are_long(self) -> bool:
-        """Whether the spans are quicker to copy one by one than through an index."""
-        return self._step == 1 and _are_long(self.offsets)
-
     def of(self, leaf: Array) -> Array:
         """A copy of these rows of a leaf."""
-        is_large = self.offsets[-1] > _WORTH_LENDING
-        x = backends.as_shared_numpy(leaf) if is_large else leaf
-        if self._step == 1 and is_worth_copying(x, self.offsets):
-            return backends.to_library_of(self._copied_one_by_one(x), leaf)
+        if self.are_long:
+            if _is_plain(leaf):
+                return self._copied_one_by_one(leaf)
+            shared: Any = (
+                backends.as_shared_numpy(leaf) if self.offsets[-1] > _WORTH_LENDING else None
+            )
+            # NumPy would keep the order of a transposed tensor's axes, where torch does not.
+            if _is_plain(shared) and shared.flags.c_contiguous:
+                return backends.to_library_of(self._copied_one_by_one(shared), leaf)
         self._portable = self._portable or backends.Portable(self.positions())
         return backends.of(leaf).index(leaf, (self._portable.beside(leaf),))
 

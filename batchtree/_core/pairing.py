@@ -10,7 +10,7 @@ from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array
 from .flat import flatten, placed_leaves, shapes_of
 from .kinds import PACKED, RAGGED, WINDOWS, Kind
-from .markers import check_marker, check_marker_if_on_host
+from .markers import check_marker, check_marker_if_on_host, fault_between_offsets, refuse_fault
 from .masked import before_of
 from .masks import keep_present
 from .names import NameOf, Path, show
@@ -252,6 +252,9 @@ def row_for_each_item(x: Array, offsets: Array, capacity: int, path: Path) -> Ar
     if width == 1 and x.shape[0] != rows:
         return x[0]
     if width == 1:
+        if backends.is_in_host_memory(offsets):
+            bounds = backends.host(offsets)
+            refuse_fault(fault_between_offsets(bounds[:-1], bounds[1:], capacity), path)
         return repeated_for_items(x[:, 0], offsets, capacity)
     if not backends.is_traced(offsets):
         longest = backends.largest(backends.host(lengths_from_offsets(offsets)))

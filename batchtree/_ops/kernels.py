@@ -23,7 +23,7 @@ from .. import _backends as backends
 from .. import _core as core
 from .._backends import dtypes
 from .._backends.dtypes import Array
-from .narrow_totals import WIDENING_OPS, narrow_items, narrow_total
+from .blocked_totals import blocked_total
 from .promotion import inexact_dtype
 from .reduced_axes import Axes, CountedAxes, ReducedAxes, WholeLists
 
@@ -239,10 +239,10 @@ def run_kernel(
     options = {"ddof": ddof} if ddof > 0 else {}
     if backend is backends.JAX and isinstance(over, CountedAxes) and not backend.traps_values():
         return backend.as_one_step(_on_axes)(leaf, present, static=(op, over.axes, ddof))
-    if op in WIDENING_OPS and type(over) is CountedAxes:
-        items = narrow_items(leaf, present, over.axes, ddof)
-        if items is not None:
-            return narrow_total(op, KERNELS[op], items, leaf, over.axes, ddof)
+    if type(over) is CountedAxes:
+        total = blocked_total(op, leaf, present, over.axes, ddof)
+        if total is not None:
+            return total
     if not isinstance(over, WholeLists):
         return KERNELS[op](leaf, dtype, present, over, **options)
     if backend is backends.NUMPY:

@@ -399,7 +399,7 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     """
     kind, marker, values = core.kind_of(node), core.marker_of(node), node.values
     backend = backends.of(marker)
-    if scope.present is not None and not _are_optional_packed_lists(node, scope):
+    if scope.present is not None and not _has_flag_per_list(node, scope):
         return None
     if kind is core.PACKED and isinstance(values, Masked):
         if not _has_flag_per_item(values, marker):
@@ -434,8 +434,8 @@ def _counted_on_host(node: Any, path: Path, scope: _Scope) -> _Scope | None:
     return _Scope(CountedAxes(axes, present.ndim, counts), present, None, values)
 
 
-def _are_optional_packed_lists(node: Any, scope: _Scope) -> bool:
-    """Whether this is a Packed with a flag on the host for each list, in no reduced list."""
+def _has_flag_per_list(node: Any, scope: _Scope) -> bool:
+    """Whether this is a Packed whose lists are flagged on the host, and are not in groups."""
     if not isinstance(node, Packed) or (scope.over is not None and scope.over.has_groups):
         return False
     return backends.are_alike_on_host(scope.present, node.offsets)
@@ -520,7 +520,7 @@ def _grouped_by_position(
     targets = core.repeated_for_items(backend.astype(shifts, "int64"), node.offsets, capacity)
     targets += backend.arange(capacity, targets)
     groups = core.keep_present(targets, present_items, count)
-    positions = None
+    positions = None  # They take eight bytes an item, and only these two read them.
     if op in ("argmax", "argmin") and over.positions is not None:
         positions = core.repeated_for_items(over.positions, node.offsets, capacity)
     return ReducedAxes(_axes_of_values(over.axes), groups, count, positions, is_sorted=False)

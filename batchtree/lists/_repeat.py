@@ -44,7 +44,7 @@ def repeated_items(lists: Any, counts: Any, length: int | None) -> Tree:
     return faults.spoil(_repeated_in_rows(node, counts, length))
 
 
-def _many_repeated(node: Packed, counts: Tree, length: int | None) -> Tree:
+def _many_repeated(node: Packed, counts: Tree, length: int | None) -> Tree | None:
     """The result for a large Packed on the host, with no wider copy of its counts; or None."""
     counts = backends.as_shared_numpy(counts)
     if counts is None or counts.ndim != 1 or counts.dtype.kind not in "iu":

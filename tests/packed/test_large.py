@@ -242,6 +242,30 @@ def test_reducing_all_narrow_items(to_library, dtype, axes):
             np.testing.assert_allclose(result, expected, 1e-3 if dtype == "float16" else 1e-6)
 
 
+def test_infinities_and_zeros_among_many_halves(to_library):
+    values = np.full(2000, 1000, "float16")
+    values[0] = 0
+    p = bt.Packed(values, [0, 2000])
+    assert float(bt.reduce(p, "prod", axis=(0, 1))) == 0  # The later items alone would overflow.
+    for peak in (np.inf, -np.inf):
+        p = to_library(bt.Packed(np.minimum(values, peak) + peak, [0, 2000]))
+        assert float(bt.reduce(p, "logsumexp", axis=(0, 1))) == peak
+
+
+def test_rows_of_a_transposed_tensor_are_contiguous():
+    values = torch.arange(1200.0).reshape(2, 600).T
+    picked = bt.Packed(values, [0, 200, 600])[[1, 0]].values
+    assert torch.equal(picked.view(-1), torch.cat([values[200:], values[:200]]).reshape(-1))
+
+
+def test_offsets_that_fall_are_refused():
+    batch = bt.Batch(x=bt.Packed(np.ones(4), np.array([0, 1, 2, 4])))
+    batch.x.offsets[1] = 3
+    for call in (bt.isnull, lambda b: b + bt.Batch(x=np.ones((3, 1)))):
+        with pytest.raises(ValueError, match=r"'x'.*`offsets` falls"):
+            call(batch)
+
+
 def test_reducing_optional_lists(to_library):
     p, lists = sample("int64")
     valid = np.array([len(x) % 3 > 0 for x in lists])  # So all the empty lists are absent.
