@@ -25,6 +25,7 @@ SECTIONS = {
     "lists": lists.run,
     "models": later("models"),
     "packed": later("packed"),
+    "memory": later("memory"),
     "first-use": scaling.first_use,
     "large": scaling.large_leaves,
     "growth": scaling.growth,

@@ -1,4 +1,4 @@
-"""Work on many lists in a NumPy Packed, beside Polars and Awkward, and its peak memory."""
+"""Work on many lists in a NumPy Packed, beside Polars and Awkward."""
 
 import os
 import statistics
@@ -12,14 +12,13 @@ import pyarrow as pa
 
 import batchtree as bt
 
-from .timing import at_most, duration, peak_bytes, print_table, seconds, sized, verdict
+from .timing import duration, print_table, seconds, sized, verdict
 
 ROUNDS = 7
 #: The least geometric mean of the speed-ups, and the least of any one case.
 MEAN_TARGETS = {"Polars": 0.9, "Awkward": 1.2, "the faster": 0.65}
 CASE_TARGET = 0.15
 PRODUCT_TARGET = 0.8
-MEMORY_LIMIT = 4
 
 
 def spreads_of_lengths():
@@ -86,39 +85,13 @@ def require_agreement(name, ours, polars, awkward, is_filled):
             assert np.allclose(ours[is_filled], ak.to_numpy(theirs[is_filled])), name
 
 
-def peak_memory(fn, p):
-    """The peak of a call, as a multiple of the bytes of its input and output together."""
-    size = sum(leaf.nbytes for leaf in bt.tree_leaves((p, fn())))
-    return at_most(peak_bytes(fn) / size, MEMORY_LIMIT)
-
-
 def speed_up(ratio, target):
     return verdict(f"{ratio:.2f}x", ratio >= target)
 
 
-def other_operations(p):
-    positions = bt.lists.positions(p)
-    first_places, counts = positions // 2, positions % 3
-    records = bt.Packed({"score": p.values, "position": positions.values}, p.offsets)
-    return {
-        "`var`": lambda: p.var(1),
-        "`logsumexp`": lambda: bt.reduce(p, "logsumexp"),
-        "`last`": lambda: bt.reduce(p, "last", empty=0),
-        "`softmax`": lambda: p.softmax(1),
-        "`cumsum`": lambda: bt.lists.cumsum(p),
-        "`cumsum`, discounted": lambda: bt.lists.cumsum(p, discount=0.9, reverse=True),
-        "`find`": lambda: bt.lists.find(p > 1),
-        "`positions`": lambda: bt.lists.positions(p),
-        "`take`": lambda: bt.lists.take(p, first_places),
-        "`repeat`": lambda: bt.lists.repeat(p, counts),
-        "`scatter`": lambda: bt.lists.scatter(p, first_places, p),
-        "`sort` records by a field": lambda: bt.lists.sort(records, "score"),
-    }
-
-
 def run():
     assert pl.thread_pool_size() == 1, "Polars was imported before its threads were limited."
-    rows, product_rows, memory = [], [], {}
+    rows, product_rows = [], []
     ratios = {peer: [] for peer in MEAN_TARGETS}
     spreads = spreads_of_lengths()
     for spread, lengths in spreads.items():
@@ -131,9 +104,6 @@ def run():
             for peer, each in ratios.items():
                 each.append(times[peer] / times["ours"])
             rows.append([name, spread, *shown, speed_up(ratios["the faster"][-1], CASE_TARGET)])
-            memory.setdefault(name, []).append(peak_memory(calls[0], p))
-        for name, call in other_operations(p).items():
-            memory.setdefault(name, []).append(peak_memory(call, p))
         assert np.array_equal((p * 2).values, p.values * 2)
         times = seconds({"ours": lambda p=p: p * 2, "NumPy": lambda p=p: p.values * 2})
         ratio = speed_up(times["NumPy"] / times["ours"], PRODUCT_TARGET)
@@ -149,5 +119,3 @@ def run():
     print_table("The geometric means of those cases", ["Against", "Speed-up", "Target"], means)
     header = ["Lists", "batchtree", "NumPy on the values", "Speed-up", "Target"]
     print_table("`p * 2` on those lists", header, product_rows)
-    title = f"Peak memory over the size of input and output, which should be {MEMORY_LIMIT} at most"
-    print_table(title, ["Case", *spreads], [[name, *each] for name, each in memory.items()])
