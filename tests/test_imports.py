@@ -143,7 +143,8 @@ def test_names_that_load_at_their_first_use_act_as_the_others():
     output = run_code("""
         import pickle, sys, torch
         import batchtree as bt
-        print("batchtree._io.datasets" in sys.modules, set(bt.__all__) <= set(dir(bt)))
+        late = {"batchtree._io.datasets", "batchtree._display.describe"}
+        print(bool(late & set(sys.modules)), set(bt.__all__) <= set(dir(bt)))
         shard = torch.compile(lambda b: bt.distributed.shard(b * 2), backend="eager")
         print(shard(bt.to_torch({"x": [1]})).x, hasattr(bt, "Data"))
         print(pickle.loads(b"cbatchtree\\nto_arrow\\n.").__module__)

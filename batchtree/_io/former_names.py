@@ -1,39 +1,44 @@
 """The private names in released pickles, for classes and functions that have moved since.
 
 A pickle names a class by its module, and must open in every later release. So each former module
-stays in `sys.modules`, with the names that a pickle can hold.
+stays in `sys.modules`, and gives the names that a pickle can hold. It looks each one up only when
+it is asked, since some are in modules that load at their first use.
 """
 
 import sys
+from functools import partial
+from importlib import import_module
 from types import ModuleType
 
-from .. import _core as core
-from .._core import ComparedByText
-from .._display.describe import Description
-from .._display.diff import Diff
-from .._display.statistics import Statistics
-from .._ops.compare import Difference
-from .._ops.transforms import _At, _Composed
 from .._records import spec
 
-#: For each module that released pickles name, the objects that have left it, by their names there.
-_MOVED: dict[str, dict[str, object]] = {
-    "_core.comparison": {"Difference": Difference},
-    "_describe": {"Description": Description},
-    "_describe.description": {"Description": Description},
-    "_describe.statistics": {"Statistics": Statistics},
-    "_ops.compare": {"Diff": Diff},
-    "_records.spaces": {name: x for name, x in vars(spec).items() if callable(x)},
-    "_transforms": {"_At": _At, "_Composed": _Composed},
+#: For each module that released pickles name, the names that have left it, and where each is now.
+_MOVED: dict[str, dict[str, str]] = {
+    "_core.comparison": {"Difference": "_ops.compare.Difference"},
+    "_describe": {"Description": "_display.describe.Description"},
+    "_describe.description": {"Description": "_display.describe.Description"},
+    "_describe.statistics": {"Statistics": "_display.statistics.Statistics"},
+    "_ops.compare": {"Diff": "_display.diff.Diff"},
+    "_records.spaces": {
+        name: f"_records.spec.{name}" for name, x in vars(spec).items() if callable(x)
+    },
+    "_transforms": {"_At": "_ops.transforms._At", "_Composed": "_ops.transforms._Composed"},
     "_tree": {},  # Python imports a package on its way to a module in it.
-    "_tree.namedtuples": {"named_tuple": core.named_tuple},
-    "_tree.protocol": {"_ByText": ComparedByText},
+    "_tree.namedtuples": {"named_tuple": "_core.named_tuple"},
+    "_tree.protocol": {"_ByText": "_core.ComparedByText"},
 }
 
 
 def keep_former_names() -> None:
-    """Put the moved names in their former modules, making each module that does not exist."""
-    for name, contents in _MOVED.items():
-        full_name = f"batchtree.{name}"
+    """Let the former modules give the moved names, making each module that does not exist."""
+    for former in _MOVED:
+        full_name = f"batchtree.{former}"
         module = sys.modules.setdefault(full_name, ModuleType(full_name))
-        vars(module).update(contents)
+        vars(module)["__getattr__"] = partial(_moved_object, former)
+
+
+def _moved_object(former: str, name: str) -> object:
+    if name not in _MOVED[former]:
+        raise AttributeError(f"module 'batchtree.{former}' has no attribute {name!r}")
+    module, _, new_name = _MOVED[former][name].rpartition(".")
+    return getattr(import_module(f"batchtree.{module}"), new_name)
