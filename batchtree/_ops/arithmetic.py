@@ -200,17 +200,14 @@ def _between_trees(symbol: str, a: Tree, b: Tree) -> Tree:
 
 
 def _require_rows_or_record(all_shapes: list[Sequence[Shape]], paired: Paired) -> None:
-    """Check each pair of shapes. Most repeat the pattern of the last, and are passed quickly."""
+    """Check each pair of shapes, unless all plainly fit: one side is the other less some axes."""
+    gap = len(all_shapes[0][0]) - len(all_shapes[0][1])
+    if all([a[gap:] == b if gap >= 0 else a == b[-gap:] for a, b in all_shapes]):
+        return
     rule = RowsOrRecords(2)
-    checked_gap = None
     for n, (a, b) in enumerate(all_shapes):
-        if len(a) == 0 or len(b) == 0:  # A scalar goes with anything.
-            continue
-        gap = len(a) - len(b)
-        ends_alike = a[gap:] == b if gap >= 0 else a == b[-gap:]
-        if gap != checked_gap or not ends_alike:
+        if len(a) > 0 and len(b) > 0:  # A scalar goes with anything.
             rule.check((a, b), paired.path(n))
-            checked_gap = gap
 
 
 def _is_reusable(call: LeafCall, symbol: str, leaf: Any, dtype: Any) -> bool:
