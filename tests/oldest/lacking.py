@@ -36,6 +36,12 @@ LACKING = {
         "test_chains.py::test_a_chain_follows_the_model[torch-*]",
         "tree/test_casting.py::test_a_number_enters_unchanged_or_is_refused[torch-float8*]",
     ],
+    "torch 2.5's mse_loss does not support half precision on the CPU": [
+        "arrays/test_alike_tensors.py::"
+        "test_the_short_route_gives_what_the_general_one_does[*dtype0]",
+        "arrays/test_alike_tensors.py::"
+        "test_the_short_route_gives_what_the_general_one_does[*dtype1]",
+    ],
     "torch 2.5's store takes no socket of ours, so torchrun would listen beyond loopback": [
         "distributed/test_distributed.py::"
         "test_the_torchrun_example_learns_and_no_gloo_worker_outlives_it",
