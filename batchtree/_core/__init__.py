@@ -24,6 +24,7 @@ from .batch import make_batch as make_batch
 from .batch import own_annotations as own_annotations
 from .blockwise import repeated_in_blocks as repeated_in_blocks
 from .blockwise import rows_in_blocks as rows_in_blocks
+from .blockwise import suits_blocks as suits_blocks
 from .casting import as_objects as as_objects
 from .casting import cast_and_move as cast_and_move
 from .casting import cast_exactly as cast_exactly

@@ -141,12 +141,10 @@ class Spans:
 
     def of(self, leaf: Array) -> Array:
         """A copy of these rows of a leaf."""
-        if self.are_long:
-            if _is_plain(leaf):
-                return self._copied_one_by_one(leaf)
-            shared: Any = (
-                backends.as_shared_numpy(leaf) if self.offsets[-1] > _WORTH_LENDING else None
-            )
+        if self.are_long and _is_plain(leaf):
+            return self._copied_one_by_one(leaf)
+        if self.are_long and self.offsets[-1] > _WORTH_LENDING:
+            shared: Any = backends.as_shared_numpy(leaf)
             # NumPy would keep the order of a transposed tensor's axes, where torch does not.
             if _is_plain(shared) and shared.flags.c_contiguous:
                 return backends.to_library_of(self._copied_one_by_one(shared), leaf)

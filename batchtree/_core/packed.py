@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import _backends as backends
-from .._backends import blocks, rank_of, shape_of
+from .._backends import rank_of, shape_of
 from .._backends.dtypes import Array
-from .blockwise import rows_in_blocks
+from .blockwise import rows_in_blocks, suits_blocks
 from .flat import flatten, map_leaves
 from .kinds import PACKED, PAD_FIRST
 from .markers import fault_between_offsets, fault_in_offsets, refuse_fault
@@ -100,10 +100,8 @@ def packed_rows(node: Packed, rows: Array, path: Path) -> Any:
 def items_in(values: Tree, spans: Spans, path: Path = ()) -> Tree:
     """The rows of a tree that lie in some spans, end to end."""
     count = int(spans.offsets[-1])
-    if count > blocks.SIZE and not spans.are_long:
-        taken = rows_in_blocks(values, count, spans.position_blocks())
-        if taken is not None:
-            return taken
+    if not spans.are_long and suits_blocks(values, count):
+        return rows_in_blocks(values, count, spans.position_blocks())
     return map_rows(
         values, spans.of, lambda inner, path: packed_rows(inner, spans.positions(), path), path
     )

@@ -82,6 +82,7 @@ def max_len(node: Ragged) -> int:
     values, lengths = node.values, node.lengths
     if type(values) is np.ndarray and type(lengths) is np.ndarray:
         return values.shape[lengths.ndim]  # type: ignore[no-any-return]
+    # `is_array` is slow to say no, so a node is ruled out first.
     is_one_array = not isinstance(values, Node) and backends.is_array(values)
     leaves = (values,) if is_one_array else flatten(values).leaves
     if len(leaves) > 0:

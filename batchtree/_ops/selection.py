@@ -132,7 +132,7 @@ class Selection:
     def pick_each(self, leaves: Sequence[Any]) -> list[Array]:
         """`pick` for every leaf. Eager JAX pays for each call, so it gets them all at once."""
         jax: Any = backends.JAX
-        is_jax = len(leaves) > 1 and backends.of(leaves[0]).NAME == "jax"
+        is_jax = len(leaves) > 1 and backends.of(leaves[0]) is jax
         if is_jax and jax.are_on_one_device(leaves):
             parts = self.parts_for(leaves[0])
             if jax.are_on_one_device(parts):

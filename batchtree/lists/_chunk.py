@@ -8,6 +8,7 @@ import numpy as np
 from .. import _backends as backends
 from .. import _core as core
 from .._backends.dtypes import Array
+from .._backends.segments import Segments
 from .._core import Masked, Packed, Path, Tree
 from .._ops.fill import emptied_lists
 from .._ops.pad import ragged_from_rows, require_lists
@@ -26,9 +27,9 @@ def chunked(tree: Tree, size: int, *, keeps_short: bool) -> Tree:
     lengths, has_list = _shared_lengths(fields)
     counts = -(-lengths // size) if keeps_short else lengths // size
     counts[~has_list] = 1  # An absent list stays, as one absent row.
-    offsets = core.offsets_from_lengths(counts)
-    rows = np.arange(len(counts)).repeat(counts)  # The list that each chunk is from.
-    starts = core.position_in_list(offsets, rows) * size
+    chunks_by_list = Segments(core.offsets_from_lengths(counts))
+    rows = chunks_by_list.list_numbers()  # The list that each chunk is from.
+    starts = chunks_by_list.positions() * size
     return for_each_field(lambda _, path: fields[path].chunks(rows, starts, size), tree, "chunk")
 
 

@@ -133,11 +133,10 @@ def kept(node: Packed, keep: Array) -> Any:
     if backends.is_traced(keep):
         return repeated(node, keep, core.packed_capacity(node))
     lists, flags = segments_of(node), backends.host(keep)
-    if lists.item_count > blocks.SIZE:
+    if core.suits_blocks(node.values, lists.item_count):
         offsets = lists.offsets_of_true(flags)
         values = core.rows_in_blocks(node.values, offsets[-1], blocks.true_positions(flags))
-        if values is not None:
-            return _with_offsets(node, values, offsets)
+        return _with_offsets(node, values, offsets)
     positions, offsets = lists.true_items(flags)
     return _with_offsets(node, items_at(node.values, positions), offsets)
 

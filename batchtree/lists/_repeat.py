@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _backends as backends
 from .. import _core as core
-from .._backends import blocks, shape_of
+from .._backends import shape_of
 from .._backends.dtypes import Array
 from .._core import Faults, Packed, Tree
 from .._ops.pad import require_lists, too_long
@@ -27,9 +27,8 @@ def repeated_items(lists: Any, counts: Any, length: int | None) -> Tree:
     if is_scalar(counts):
         node, counts, length = _with_one_count(node, counts, length)
     node, counts = paired_lists(node, counts, "repeat", "counts", faults)
-    repeated = _many_repeated(node, counts.values, length) if isinstance(node, Packed) else None
-    if repeated is not None:
-        return faults.spoil(repeated)
+    if isinstance(node, Packed) and _can_repeat_in_blocks(node, counts.values):
+        return faults.spoil(_repeated_in_blocks(node, backends.host(counts.values), length))
     # A count is clipped, so that no sum overflows, to a value that is still too large.
     limit = MAX_ITEMS if length is None else length + 1
     values, present = as_integer_per_item(counts, "counts", core.leaf_for_markers(counts), limit)
@@ -44,20 +43,22 @@ def repeated_items(lists: Any, counts: Any, length: int | None) -> Tree:
     return faults.spoil(_repeated_in_rows(node, counts, length))
 
 
-def _many_repeated(node: Packed, counts: Tree, length: int | None) -> Tree | None:
-    """The result for a large Packed on the host, with no wider copy of its counts; or None."""
+def _can_repeat_in_blocks(node: Packed, counts: Tree) -> bool:
+    """Whether the items suit that, and the counts are plain integers that need no clipping."""
     counts = backends.as_shared_numpy(counts)
     if counts is None or counts.ndim != 1 or counts.dtype.kind not in "iu":
-        return None
-    is_large = len(counts) > blocks.SIZE and backends.is_in_host_memory(node.offsets)
-    if not is_large or backends.largest(counts) > MAX_ITEMS:  # Their sum could overflow.
-        return None
+        return False
+    if not backends.is_in_host_memory(node.offsets):
+        return False
+    return core.suits_blocks(node.values, len(counts)) and backends.largest(counts) <= MAX_ITEMS
+
+
+def _repeated_in_blocks(node: Packed, counts: Array, length: int | None) -> Tree:
+    """The result for a large Packed on the host, with no wider copy of its counts."""
     length = _checked_length(node, counts, length)
     new_lengths = reduce(core.make_packed(counts, backends.host(node.offsets)), "sum")
     offsets = core.offsets_from_lengths(new_lengths.astype(np.int64, copy=False))
     values = core.repeated_in_blocks(node.values, counts, int(offsets[-1]))
-    if values is None:
-        return None
     offsets = core.offsets_like(offsets, node.offsets)
     return core.rewrap(node, core.resized_rows(values, length), offsets)
 

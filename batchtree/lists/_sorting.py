@@ -53,11 +53,10 @@ def sorted_on_host(
         return core.rewrap(node, backends.to_library_of(values, keys), node.offsets)
     keys, present = backends.host(keys), backends.host(present)
     order = sort_order(keys, present, valid, descending=descending, argsort=lists.argsort)
-    values = None
-    if len(order) > blocks.SIZE:
+    if core.suits_blocks(node.values, len(order)):
         index = (order[block] for block in blocks.cut(len(order)))
         values = core.rows_in_blocks(node.values, len(order), index)
-    if values is None:
+    else:
         values = items_at(node.values, order.astype(np.int64, copy=False))
     return core.rewrap(node, values, node.offsets)
 
