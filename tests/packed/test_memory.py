@@ -3,7 +3,6 @@
 Narrow items are the hard case, since an index or a float64 takes eight bytes for each.
 """
 
-import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -11,6 +10,8 @@ import pytest
 
 import batchtree as bt
 from batchtree import lists
+
+from ..benchmarks.timing import peak_bytes
 
 CALLS = {
     "sum": lambda p: p.sum(1),
@@ -43,11 +44,6 @@ def corpus(dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
 def test_peak_memory(dtype, name):
     p = corpus(dtype)
-    CALLS[name](p[:2])  # The first call may import a module.
-    tracemalloc.start()
-    try:
-        result = CALLS[name](p)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    result = CALLS[name](p)  # A first call may also import a module, so the second is measured.
+    peak = peak_bytes(lambda: CALLS[name](p))
     assert peak <= 4 * sum(np.asarray(x).nbytes for x in bt.tree_leaves((p, result)))

@@ -1,7 +1,5 @@
 """What is particular to a Packed: its offsets, its costs, and the one batch axis that it has."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch.utils.data import DataLoader
 import batchtree as bt
 from batchtree import lists
 
+from ..benchmarks.timing import peak_bytes
 from ..errors import refused
 from ..trees import host, rows_of
 
@@ -182,15 +181,6 @@ def test_a_dataloader_gathers_packed_minibatches():
     b = bt.Batch(id=np.arange(3), x=bt.to_packed(bt.pad(ROWS)))
     first, _ = DataLoader(b, 2)
     assert (type(first.x), rows_of(first.x)) == (bt.Packed, ROWS[:2])
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.fixture(scope="module")
